@@ -1,0 +1,1 @@
+"""Immutable graphs: their structure, weights, types, files and faults."""

@@ -1,0 +1,128 @@
+"""Read-only views of nodes and tensors, as users see them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from surgery.graph import schemas
+from surgery.graph.analysis import analysis_of
+from surgery.graph.index import index_of
+from surgery.graph.structure import Body, Graph, Node, Tensor
+from surgery.graph.types import Shape, Type, dtype_name
+from surgery.graph.weights import Weight
+
+
+@dataclass(frozen=True)
+class TensorView:
+    """A tensor's name, dtype and shape. A dim is a size, a name or None."""
+
+    name: str
+    type: Type
+
+    @property
+    def dtype(self) -> str | None:
+        """NumPy's name for the element type, if it is known."""
+        return dtype_name(self.type.dtype) if self.type.dtype else None
+
+    @property
+    def shape(self) -> Shape | None:
+        """None if even the rank is unknown."""
+        return self.type.shape
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+
+class NodeView:
+    """One node of one version."""
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self._graph, self._node = graph, node
+
+    @property
+    def id(self) -> int:
+        """The same in every version that has this node. Never saved."""
+        return self._node.id
+
+    @property
+    def name(self) -> str:
+        """May be empty, or shared with other nodes."""
+        return self._node.name
+
+    @property
+    def op(self) -> str:
+        """The operator, such as "Conv"."""
+        return self._node.op
+
+    @property
+    def domain(self) -> str:
+        """Empty for standard operators."""
+        return self._node.domain
+
+    @property
+    def inputs(self) -> list[str]:
+        """Tensor names. An omitted optional input is ""."""
+        return [tensor.name if tensor else "" for tensor in self._node.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        """Tensor names. An omitted optional output is ""."""
+        return [tensor.name if tensor else "" for tensor in self._node.outputs]
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes that the file sets. `parameter()` also knows the defaults."""
+        attributes = self._node.attributes
+        return MappingProxyType({entry.name: _for_users(entry.value) for entry in attributes})
+
+    @property
+    def scope(self) -> str:
+        """Empty in the main graph; else the nested graph or function, such as "loop/body"."""
+        index = index_of(self._graph)
+        return index.scope(index.home(self._node))
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape of the first output."""
+        return self._first_output().shape
+
+    @property
+    def dtype(self) -> str | None:
+        """The element type of the first output."""
+        return self._first_output().dtype
+
+    @property
+    def input_shapes(self) -> list[Shape | None]:
+        """One shape per input."""
+        return [analysis_of(self._graph).type(tensor).shape for tensor in self._node.inputs]
+
+    def parameter(self, name: str, default: Any = None) -> Any:
+        """Return an attribute, its ONNX default, or the constant input of that name."""
+        return _for_users(schemas.parameter(index_of(self._graph), self._node, name, default))
+
+    def _first_output(self) -> TensorView:
+        return tensor_view(self._graph, next(iter(self._node.writes), Tensor("")))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeView) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<{self._node.label}>"
+
+
+def tensor_view(graph: Graph, tensor: Tensor) -> TensorView:
+    return TensorView(tensor.name, analysis_of(graph).type(tensor))
+
+
+def _for_users(value: Any) -> Any:
+    if isinstance(value, tuple) and type(value) is tuple:
+        return [_for_users(item) for item in value]
+    if isinstance(value, Body):
+        return f"<graph of {len(value.nodes)} nodes>"
+    if isinstance(value, Tensor):
+        return value.name
+    return value.array() if isinstance(value, Weight) else value

@@ -1,0 +1,142 @@
+"""The type of a tensor, with whatever is known of its shape."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from onnx import TensorProto, TypeProto, helper
+
+Array = npt.NDArray[Any]
+Dim = int | str | None
+Shape = tuple[Dim, ...]
+
+
+class Type(NamedTuple):
+    """An element type and a shape; 0 and None mean unknown. A dim is a size, a name or None."""
+
+    dtype: int = 0
+    shape: Shape | None = None
+    container: bytes = b""  # The encoded TypeProto of a sequence, map, optional or sparse tensor.
+
+    @property
+    def known(self) -> bool:
+        return bool(self.dtype or self.container)
+
+    @property
+    def sizes(self) -> tuple[int, ...] | None:
+        """The shape, if it is static."""
+        if self.shape is None:
+            return None
+        sizes = tuple([dim for dim in self.shape if isinstance(dim, int)])
+        return sizes if len(sizes) == len(self.shape) else None
+
+    @property
+    def elements(self) -> int | None:
+        """The number of elements, if the shape is static."""
+        sizes = self.sizes
+        return None if sizes is None else math.prod(sizes)
+
+    def conflicts(self, other: "Type") -> bool:
+        """Say whether no tensor could have both types."""
+        if self.known and other.known and self.dtype != other.dtype:
+            return True
+        if self.shape is None or other.shape is None:
+            return False
+        return len(self.shape) != len(other.shape) or any(
+            isinstance(mine, int) and isinstance(theirs, int) and mine != theirs
+            for mine, theirs in zip(self.shape, other.shape, strict=True)
+        )
+
+    def covers(self, other: "Type") -> bool:
+        """Say whether `other` has every fixed size, and the rank and dtype, of this type."""
+        if self.known and self.dtype != other.dtype:
+            return False
+        if self.shape is None:
+            return True
+        if other.shape is None or len(self.shape) != len(other.shape):
+            return False
+        pairs = zip(self.shape, other.shape, strict=True)
+        return all(mine == theirs for mine, theirs in pairs if isinstance(mine, int))
+
+    def refined(self, hint: "Type") -> "Type":
+        """Fill what is unknown from a hint, unless the hint contradicts what is known."""
+        if self == hint or self.conflicts(hint):
+            return self
+        shape = hint.shape if self.shape is None else self.shape
+        if self.shape is not None and hint.shape is not None:
+            pairs = zip(self.shape, hint.shape, strict=True)
+            shape = tuple(hinted if dim is None else dim for dim, hinted in pairs)
+        return Type(self.dtype or hint.dtype, shape, self.container or hint.container)
+
+    def either(self, other: "Type") -> "Type":
+        """Return what still holds of a tensor that has this type or the other."""
+        if self == other:
+            return self
+        if self.container or other.container:
+            return Type(container=self.container or other.container)
+        dtype = self.dtype if self.dtype == other.dtype else 0
+        if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):
+            return Type(dtype)
+        pairs = zip(self.shape, other.shape, strict=True)
+        return Type(dtype, tuple(mine if mine == theirs else None for mine, theirs in pairs))
+
+    def __str__(self) -> str:
+        if self.container:
+            return str(TypeProto.FromString(self.container).WhichOneof("value"))[: -len("_type")]
+        return dtype_name(self.dtype) + ("" if self.shape is None else shape_text(self.shape))
+
+
+UNKNOWN = Type()
+
+
+def shape_text(shape: Shape) -> str:
+    return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def numpy_dtype(dtype: int) -> np.dtype[Any]:
+    return helper.tensor_dtype_to_np_dtype(dtype)
+
+
+@functools.cache
+def dtype_name(dtype: int) -> str:
+    """Return NumPy's name for an ONNX element type."""
+    if dtype == TensorProto.STRING:
+        return "string"
+    return numpy_dtype(dtype).name if dtype in helper.get_all_tensor_dtypes() else "?"
+
+
+def dtype_code(dtype: npt.DTypeLike) -> int:
+    """Return the ONNX element type of a NumPy dtype."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def is_float(dtype: int) -> bool:
+    return "float" in dtype_name(dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def decode_type(encoded: bytes) -> Type:
+    """Read an encoded TypeProto. Negative sizes and onnx's invented names read as unknown."""
+    proto = TypeProto.FromString(encoded)
+    if not proto.HasField("tensor_type"):
+        return Type(container=encoded) if proto.WhichOneof("value") else UNKNOWN
+    tensor = proto.tensor_type
+    if not tensor.HasField("shape"):
+        return Type(tensor.elem_type)
+    shape: list[Dim] = []
+    for dim in tensor.shape.dim:
+        if dim.HasField("dim_value"):
+            shape.append(dim.dim_value if dim.dim_value >= 0 else None)
+        else:
+            name = str(dim.dim_param)
+            shape.append(None if name.startswith("unk__") else name or None)
+    return Type(tensor.elem_type, tuple(shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def encode_type(kind: Type) -> bytes:
+    if kind.container or not kind.dtype:
+        return kind.container
+    return bytes(helper.make_tensor_type_proto(kind.dtype, kind.shape).SerializeToString())

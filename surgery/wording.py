@@ -1,0 +1,29 @@
+"""Small pieces of English that messages and reports share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 node" or "3 nodes"."""
+    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Join items with commas, and count those past the first few."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def tallied(items: Iterable[str], most: int = 8) -> str:
+    """Return "3 Conv, 1 Relu", commonest first."""
+    return listed((f"{count:,} {item}" for item, count in Counter(items).most_common()), most)
+
+
+def columns(rows: Iterable[Iterable[str]]) -> str:
+    """Align rows of cells as plain text."""
+    table = [list(row) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
