@@ -1,0 +1,1 @@
+"""Finding, matching and rewriting. Every change to a graph goes through a `Draft`."""

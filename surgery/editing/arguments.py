@@ -1,0 +1,184 @@
+"""Turns Python values into the inputs and attributes that an operator takes at a given opset."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from surgery.errors import EditError, did_you_mean
+from surgery.graph import schemas
+from surgery.graph.schemas import Option, Schema
+from surgery.graph.structure import Attribute, Reference
+from surgery.graph.types import Array, dtype_code, dtype_name, is_float, numpy_dtype
+from surgery.wording import listed
+
+_VECTOR_INPUTS = {"axes", "K", "starts", "ends", "steps", "shape", "repeats", "split"}
+
+
+def find_schema(op: str, domain: str, version: int | None) -> Schema | None:
+    """Return None only for an operator from outside the standard set."""
+    schema = schemas.schema_at(op, domain, version)
+    if schema is not None or domain:
+        return schema
+    if op in (since := schemas.first_versions()):
+        raise EditError(
+            f"{op} needs opset {since[op]} and the model has {version}. Call to_opset({since[op]}) "
+            "first, or build it from older operators."
+        )
+    hint = did_you_mean(op, since) or ' Write a custom one with its domain: "com.example.Op".'
+    raise EditError(f"{op!r} is not an ONNX operator.{hint}")
+
+
+def arrange(
+    schema: Schema, positional: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Sort arguments into inputs and attributes, wherever this opset wants each of them."""
+    names, attribute_types = schemas.input_names(schema), schemas.attribute_types(schema)
+    inputs, extra = list(positional[: schema.max_input]), positional[schema.max_input :]
+    newest = schemas.schema_at(schema.name, schema.domain, schemas.NEWEST) or schema
+    later_names = schemas.input_names(newest)[schema.max_input :]
+    if len(extra) > len(later_names):
+        raise EditError(
+            f"{schema.name} takes at most {schema.max_input} inputs, not {len(positional)}."
+        )
+    attributes = {}
+    for given_name, value in [*zip(later_names, extra, strict=False), *named.items()]:
+        name = schemas.spelled_for(schema, given_name)
+        if name in attribute_types:
+            attributes[name] = value
+        elif name in names:
+            inputs += [None] * (names.index(name) + 1 - len(inputs))
+            inputs[names.index(name)] = value
+        elif value is not None:
+            known = [*attribute_types, *names[1:]]
+            hint = did_you_mean(name, known) or f" It has: {listed(known, 20) or 'none'}."
+            raise EditError(f"{schema.name} has no parameter {name!r} at this opset.{hint}")
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    return inputs, attributes
+
+
+def check_complete(schema: Schema, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    missing = [n for n, a in schema.attributes.items() if a.required and attributes.get(n) is None]
+    missing += [
+        formal.name
+        for at, formal in enumerate(schema.inputs)
+        if formal.option == Option.Single and (at >= len(inputs) or inputs[at] is None)
+    ]
+    if missing:
+        raise EditError(f"{schema.name} also needs {listed(missing)}. Pass {missing[0]}=...")
+
+
+def formal_input(schema: Schema, position: int) -> Any:
+    return schema.inputs[min(position, len(schema.inputs) - 1)]
+
+
+def constant_dtype(
+    schema: Schema | None, position: int, value: Array, peers: Mapping[int, int], default: int
+) -> int:
+    """Choose a constant's element type. `peers` are the operands' dtypes by position, 0 if unknown.
+
+    Returns 0 if it must equal that of an operand whose own is unknown.
+    """
+    own = TensorProto.STRING if value.dtype.kind in "OU" else dtype_code(value.dtype)
+    operand = next((dtype for dtype in peers.values() if is_float(dtype)), default)
+    preferred = [operand if own == TensorProto.DOUBLE and is_float(operand) else own]
+    if schema is None:
+        return (
+            TensorProto.FLOAT
+            if own == TensorProto.DOUBLE and not is_float(operand)
+            else preferred[0]
+        )
+    formal = formal_input(schema, position)
+    tied = [t for at, t in peers.items() if formal_input(schema, at).type_str == formal.type_str]
+    if tied:
+        return max(tied)
+    if own == TensorProto.DOUBLE and not is_float(operand):
+        preferred = [TensorProto.FLOAT]
+    if schema.name == "Pow":
+        preferred = [*peers.values(), *preferred]
+    preferred += [
+        operand,
+        TensorProto.FLOAT,
+        TensorProto.INT64,
+        TensorProto.INT32,
+        TensorProto.BOOL,
+    ]
+    allowed = (
+        t for t in preferred if f"tensor({TensorProto.DataType.Name(t).lower()})" in formal.types
+    )
+    return next(allowed, own)
+
+
+def as_array(value: Any, schema: Schema | None = None, position: int = 0) -> Array:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
+            raise ValueError
+    except ValueError:
+        raise EditError(
+            f"Expected a tensor, a number or an array of numbers, not {type(value).__name__}."
+        ) from None
+    is_vector = schema is not None and formal_input(schema, position).name in _VECTOR_INPUTS
+    return (
+        array[None]
+        if is_vector and array.ndim == 0 and schema and schema.name != "SplitToSequence"
+        else array
+    )
+
+
+def converted(array: Array, dtype: int) -> Array:
+    """Cast to an ONNX element type. Floats may round; nothing may truncate or overflow."""
+    if dtype == TensorProto.STRING or array.dtype == numpy_dtype(dtype):
+        return array
+    if array.dtype.kind not in "OUS":
+        with np.errstate(all="ignore"):
+            result = array.astype(numpy_dtype(dtype))
+        if is_float(dtype) and np.array_equal(np.isfinite(result), np.isfinite(array)):
+            return result
+        if np.array_equal(result, array):
+            return result
+    shown = repr(array.item()) if array.size == 1 else "the array"
+    raise EditError(
+        f"{dtype_name(dtype)} cannot hold {shown}. Cast the tensor, or change the value."
+    )
+
+
+def make_attribute(schema: Schema | None, name: str, value: Any) -> Attribute:
+    kind = schemas.attribute_types(schema)[name] if schema else None
+    if isinstance(value, Reference) and kind:
+        proto = AttributeProto(name=name, ref_attr_name=value.name, type=kind)  # type: ignore[arg-type]
+    else:
+        try:
+            proto = helper.make_attribute(name, _attribute_value(name, value, kind), attr_type=kind)
+        except (TypeError, ValueError) as error:
+            wanted = AttributeProto.AttributeType.Name(kind).lower() if kind else "a plain value"
+            raise EditError(f"The attribute {name!r} takes {wanted}, not {value!r}.") from error
+    return Attribute.shared(proto.SerializeToString())
+
+
+def _attribute_value(name: str, value: Any, kind: int | None) -> Any:
+    if kind == AttributeProto.TENSOR or (kind is None and isinstance(value, np.ndarray)):
+        array = np.atleast_1d(value) if kind else value
+        narrow = array.dtype == np.float64 and not isinstance(value, np.ndarray)
+        return numpy_helper.from_array(array.astype(np.float32) if narrow else array)
+    if name in ("to", "dtype") and not isinstance(value, int | np.integer):
+        return dtype_code(value)
+    if kind in (
+        AttributeProto.FLOAT,
+        AttributeProto.FLOATS,
+        AttributeProto.INT,
+        AttributeProto.INTS,
+    ):
+        real = kind in (AttributeProto.FLOAT, AttributeProto.FLOATS)
+        array = np.asarray(value)
+        numbers = array.astype(
+            float if real else np.int64, casting="same_kind" if array.size else "unsafe"
+        )
+        return (
+            numbers.item()
+            if kind in (AttributeProto.FLOAT, AttributeProto.INT)
+            else numbers.ravel().tolist()
+        )
+    return value

@@ -1,0 +1,187 @@
+"""Replaces or removes the nodes at a site."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from surgery.editing import arguments
+from surgery.editing.building import Builder
+from surgery.editing.draft import Draft
+from surgery.editing.notation import parameters_of, split_kind
+from surgery.editing.sites import Site
+from surgery.errors import EditError
+from surgery.graph import schemas
+from surgery.graph.inspection import NodeView
+from surgery.graph.structure import Tensor, opset_of
+from surgery.wording import counted
+
+Replacement = str | Callable[..., Any]
+
+
+def replace(
+    draft: Draft,
+    site: Site,
+    replacement: Replacement,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[int | str] | None = None,
+) -> None:
+    builder = site.builder(draft)
+    chosen = None if inputs is None else [site.position_of(draft.index, entry) for entry in inputs]
+    if isinstance(replacement, str):
+        result = _apply_operator(builder, site, replacement, attributes, chosen)
+    elif not callable(replacement):
+        raise EditError('give an operator, as "Relu", or a function, as lambda op, x: op.Relu(x).')
+    elif attributes:
+        raise EditError(
+            f"a function sets its own attributes, so leave out {next(iter(attributes))}=."
+        )
+    else:
+        result = _apply_function(builder, site, replacement, chosen)
+    nodes = builder.finish(result, site.outputs)
+    root = site.root
+    # The last node stands for the old one, so deny lists and scripts still find it by name.
+    nodes = [
+        dataclasses.replace(
+            node,
+            name=root.name if node is nodes[-1] or not root.name else node.name,
+            rest=root.rest,
+        )
+        for node in nodes
+    ]
+    _take_out(draft, site)
+    draft.rewrite(site.nodes, nodes)
+
+
+def remove(draft: Draft, site: Site, keep: int | str | None) -> None:
+    index = draft.index
+    used = [tensor for tensor in site.outputs if tensor and index.is_used(tensor)]
+    if extra := [tensor for tensor in used if tensor is not site.outputs[0]]:
+        raise EditError(
+            f"its output {extra[0].name!r} is in use and has no input to stand for it. Use "
+            "replace() with a function that returns each output."
+        )
+    if used:
+        draft.bypass(used[0], _surviving_input(draft, site, keep))
+    _take_out(draft, site)
+    draft.rewrite(site.nodes, [])
+
+
+def _take_out(draft: Draft, site: Site) -> None:
+    """Refuse if a result from inside a match is needed elsewhere."""
+    index, inside = draft.index, {node.id for node in site.nodes}
+    for node in site.nodes if len(site.nodes) > 1 else ():
+        for tensor in set(node.writes).difference(site.outputs):
+            outside = [n.label for n in index.readers.get(tensor, ()) if n.id not in inside]
+            if outside or tensor in index.exits:
+                raise EditError(
+                    f"{node.label} also feeds {outside[0] if outside else 'an output'}. Include "
+                    "that in the pattern, or return this tensor from it too."
+                )
+
+
+def _surviving_input(draft: Draft, site: Site, keep: int | str | None) -> Tensor:
+    index = draft.index
+    positions = site.live_positions(index) if keep is None else [site.position_of(index, keep)]
+    candidates = {site.inputs[at] for at in positions}
+    source = candidates.pop() if len(candidates) == 1 else None
+    if source is None and not positions:
+        raise EditError("it has no input to pass on. Use replace(), or remove what reads it.")
+    if source is None:
+        raise EditError(
+            f"any of its inputs could take its place ({site.describe_inputs(positions)}). Choose "
+            f"one with remove(keep={positions[0]})."
+        )
+    return source
+
+
+def _apply_operator(
+    builder: Builder, site: Site, kind: str, attributes: Mapping[str, Any], chosen: list[int] | None
+) -> Any:
+    index = builder.draft.index
+    domain, op = split_kind(kind)
+    version = opset_of(index.opsets(index.home(site.root)), domain) or 1
+    schema = arguments.find_schema(op, domain, version)
+    carried = {}
+    if chosen is None:
+        chosen = site.data_positions(index)
+        if schema:
+            chosen = _fitting(builder.draft, site, op, _data_capacity(schema, attributes))
+            required = {f.name for f in schema.inputs if f.option == schemas.Option.Single}
+            carried = {
+                name: builder.value(site.inputs[at])
+                for at, name in site.parameter_names(index).items()
+                if name in required and at < len(site.inputs)
+            }
+    used = [at for at, t in enumerate(site.outputs) if t and index.is_used(t)]
+    count = max(max(used, default=0) + 1, schema.min_output if schema else 1)
+    if schema and count > schema.max_output:
+        raise EditError(
+            f"{count} of its outputs are in use and {op} has {schema.max_output}. Use a function "
+            "that returns each of them."
+        )
+    operands = [builder.value(site.inputs[at]) for at in chosen]
+    named = {"_domain": domain, "_outputs": count, **carried, **attributes}
+    result = builder.apply(op, *operands, **named)
+    return result[: len(site.outputs)] if isinstance(result, tuple) else result
+
+
+def _data_capacity(schema: schemas.Schema, attributes: Mapping[str, Any]) -> int:
+    """Count the inputs that can take data: neither optional settings nor given by keyword."""
+    for at, formal in enumerate(schema.inputs):
+        is_setting = (
+            formal.differentiation_category == schema.DifferentiationCategory.NonDifferentiable
+        )
+        if formal.name in attributes or (formal.option == schemas.Option.Optional and is_setting):
+            return at
+    return schema.max_input
+
+
+def _fitting(draft: Draft, site: Site, taker: str, capacity: int) -> list[int]:
+    """Choose the data inputs to hand over: all if they fit, else those that are not weights."""
+    data = site.data_positions(draft.index)
+    if len(data) <= capacity:
+        return data
+    live = site.live_positions(draft.index)
+    if len(live) <= capacity:
+        return sorted([*live, *[at for at in data if at not in live][: capacity - len(live)]])
+    if capacity == 1 and len({site.inputs[at] for at in live}) == 1:
+        return live[:1]
+    raise EditError(
+        f"it has {len(live)} data inputs ({site.describe_inputs(live)}) and {taker} takes "
+        f"{capacity}. Choose with inputs={live[:capacity]}."
+    )
+
+
+def _apply_function(
+    builder: Builder, site: Site, function: Callable[..., Any], chosen: list[int] | None
+) -> Any:
+    required, optional, takes_any, keywords = parameters_of(function)
+    names, wanted = site.names or (), [*required, *optional]
+    by_name = bool(names and required) and not takes_any and set(required) <= set(names)
+    if chosen is None and by_name:
+        chosen = [names.index(name) for name in required]
+    elif chosen is None:
+        capacity = len(site.inputs) if takes_any else len(wanted)
+        chosen = list(range(min(capacity, len(site.inputs))))
+        if 0 < capacity < len(site.data_positions(builder.draft.index)):
+            chosen = _fitting(builder.draft, site, "the function", capacity)
+    operands = [builder.value(site.inputs[at]) for at in chosen]
+    index = builder.draft.index
+    schema = schemas.schema_of(site.root, index.opsets(index.home(site.root)))
+    most = max(len(operands), schema.max_input if schema and site.names is None else 0)
+    if len(required) > most or (len(operands) > len(wanted) and not takes_any):
+        raise EditError(
+            f"the function takes {counted(len(required), 'tensor')} after op, and gets "
+            f"{len(operands)} ({site.describe_inputs(chosen)})."
+        )
+    operands += [None] * (len(required) - len(operands))
+    named = {name: _keyword(builder.draft, site, name) for name in keywords}
+    if by_name:
+        named |= {n: builder.value(site.inputs[names.index(n)]) for n in optional if n in names}
+    return function(builder.op, *operands, **named)
+
+
+def _keyword(draft: Draft, site: Site, name: str) -> Any:
+    """A keyword-only parameter gets the old node, or its attribute of that name."""
+    view = NodeView(draft.graph, site.root)
+    return view if name == "node" else view.parameter(name)
