@@ -1,0 +1,1 @@
+"""Runs two versions on the same samples, and judges how far their numbers part."""

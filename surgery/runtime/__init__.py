@@ -1,0 +1,1 @@
+"""Samples, and onnxruntime sessions that take their weights by reference."""

@@ -1,0 +1,117 @@
+"""Inputs to run a model on, as users hold them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surgery.errors import SampleError
+from surgery.graph.types import Array, Type
+
+Inputs = Mapping[str, Type]
+
+
+class Sample(NamedTuple):
+    """The input of one run, an array or a dict of them by name, and its labels if any."""
+
+    data: Any
+    label: Array | None = None
+
+
+class Samples:
+    """Lazy, re-iterable inputs with their labels.
+
+    `inputs` is an array with a leading sample axis, a dict of such arrays by input name, or a list
+    with one feed dict or array per run. `labels` holds the class number of each sample.
+    """
+
+    _inputs: Any
+    labels: Sequence[Array] | None
+    synthetic = False
+    class_count: int | None = None  # Set where class numbers come from sorting their names.
+
+    def __init__(self, inputs: Any, labels: Any = None) -> None:
+        if isinstance(inputs, Samples):
+            labels = inputs.labels if labels is None else labels
+            inputs = inputs._inputs
+        elif isinstance(inputs, Mapping):
+            inputs = _Rows(inputs)
+        if (
+            isinstance(inputs, str | bytes)
+            or not hasattr(inputs, "__getitem__")
+            or not _sized(inputs)
+        ):
+            raise SampleError(
+                f"Samples cannot be a {type(inputs).__name__}. Give an array, a dict of arrays, a "
+                "list of feed dicts, or surgery.images(folder)."
+            )
+        if not len(inputs):
+            raise SampleError(
+                "There are no samples. Give at least one, or None for synthetic ones."
+            )
+        self._inputs = inputs
+        self.labels = None if labels is None else _class_numbers(labels, len(inputs))
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """Return one sample's input, or some of the samples with their labels."""
+        if not isinstance(key, slice):
+            return self._inputs[key]
+        part = Samples(self._inputs[key], None if self.labels is None else self.labels[key])
+        part.class_count = self.class_count
+        return part
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._inputs[at] for at in range(len(self)))
+
+    def read(self, inputs: Inputs) -> Iterator[Sample]:
+        """Yield the samples for a model with these inputs, from which images take their size."""
+        source = (
+            self._inputs.suited_to(inputs) if hasattr(self._inputs, "suited_to") else self._inputs
+        )
+        for at in range(len(self)):
+            yield Sample(source[at], None if self.labels is None else self.labels[at])
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} {'unlabelled' if self.labels is None else 'labelled'} samples>"
+
+
+def as_samples(samples: Any, labels: Any = None) -> Samples:
+    return samples if isinstance(samples, Samples) and labels is None else Samples(samples, labels)
+
+
+def _sized(inputs: Any) -> bool:
+    return hasattr(inputs, "__len__") and getattr(inputs, "ndim", 1) > 0
+
+
+class _Rows:
+    """A dict of arrays, read one sample at a time."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._columns = dict(columns)
+        lengths = {name: len(c) if _sized(c) else 0 for name, c in self._columns.items()}
+        if len(set(lengths.values())) != 1 or 0 in lengths.values():
+            raise SampleError(
+                f"A dict of arrays needs the same number of samples in each, not {lengths}. For a "
+                "single run, put the dict in a list."
+            )
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())))
+
+    def __getitem__(self, key: int | slice) -> Any:
+        return {name: column[key] for name, column in self._columns.items()}
+
+
+def _class_numbers(labels: Any, count: int) -> Sequence[Array]:
+    rows = [np.asarray(row) for row in labels] if np.iterable(labels) else []
+    if len(rows) != count:
+        raise SampleError(f"There are {count:,} samples and {len(rows):,} labels. Give one each.")
+    for row in rows:
+        if row.dtype.kind not in "iuf" or (row != np.round(row)).any():
+            raise SampleError(
+                f"Labels are class numbers, not {row.tolist()!r}. Convert them first."
+            )
+    return [row.astype(np.int64).ravel() for row in rows]

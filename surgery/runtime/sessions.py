@@ -1,0 +1,106 @@
+"""Runs any part of a graph on onnxruntime. Large weights are mapped from disk, never serialised."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import onnxruntime
+
+from surgery.errors import RunError
+from surgery.graph import wire
+from surgery.graph.analysis import analysis_of
+from surgery.graph.encoding import Encoder
+from surgery.graph.index import Index, index_of
+from surgery.graph.lineage import Feed
+from surgery.graph.problems import problems_of
+from surgery.graph.storage import Blob, OpenFile, make_private, private_folder
+from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
+from surgery.graph.walking import upstream
+from surgery.graph.weights import Weight
+
+_FATAL_ONLY = 4
+_INITIALIZERS_NEED_NO_LISTING = 4
+
+
+class _EncoderById(Encoder):
+    """Names everything by id, as the real names may be missing or repeated."""
+
+    def tensor_name(self, tensor: Tensor) -> str:
+        return f"tensor#{tensor.id}"
+
+    def node_name(self, node: Node) -> str:
+        return f"node#{node.id}"
+
+
+class Session:
+    """Computes some tensors of the main graph from the model's inputs, or from `given` tensors."""
+
+    def __init__(
+        self, graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor] = ()
+    ) -> None:
+        for fault in problems_of(graph):
+            if fault.kind != "duplicate name":
+                raise RunError(f"The model cannot run. {fault}")
+        self._index = index_of(graph)
+        part = _part(graph, outputs, given)
+        self.inputs = [port.tensor for port in part.main.inputs]
+        blobs = [weight.blob for weight in Index(part).all_weights() if weight.blob is not None]
+        make_private(blob for blob in blobs if len(blob) > wire.INLINE_BYTES)
+        self._encoder = _EncoderById(_locate)
+        self._outputs = [self._encoder.tensor_name(tensor) for tensor in outputs]
+        self._graph = part  # Keeps the mapped files in place.
+        model = wire.join(self._encoder.model(part))
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model, _options(), ["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise RunError(f"onnxruntime cannot open the model: {self._explain(error)}") from error
+
+    def run(self, feed: Feed) -> list[Any]:
+        named = {self._encoder.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
+        try:
+            return list(self._session.run(self._outputs, named))
+        except Exception as error:
+            raise RunError(f"onnxruntime cannot run the model: {self._explain(error)}") from error
+
+    def _explain(self, error: Exception) -> str:
+        """Put the real names back, and leave out onnxruntime's codes and source locations."""
+        names = {f"tensor#{tensor.id}": tensor.name for tensor in self._index.defined_in}
+        names |= {f"node#{key}": node.name or node.label for key, node in self._index.nodes.items()}
+        noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)? "
+        message = re.sub(noise, "", str(error))
+        named = re.sub(r"(tensor|node)#\d+", lambda found: names.get(found[0], found[0]), message)
+        return " ".join(named.split()).rstrip(".") + "."
+
+
+def _part(graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor]) -> Graph:
+    main, analysis = graph.main, analysis_of(graph)
+    nodes = upstream(main, outputs, stop_at=given)
+    read = dict.fromkeys([*(tensor for node in nodes for tensor in node.reads), *outputs])
+    made = {tensor for node in nodes for tensor in node.outputs}
+    weights = {t: main.weights[t] for t in read if t in main.weights and t not in given}
+    fed = [tensor for tensor in read if tensor not in made and tensor not in weights]
+    inputs = tuple(Port(tensor, Info.of(analysis.type(tensor))) for tensor in fed)
+    body = Body(tuple(nodes), inputs, tuple(map(Port, dict.fromkeys(outputs))), weights)
+    ir_version = max(graph.ir_version, _INITIALIZERS_NEED_NO_LISTING)
+    return dataclasses.replace(graph, main=body, ir_version=ir_version, rest=b"")
+
+
+def _locate(weight: Weight, blob: Blob) -> tuple[str, int] | None:
+    home, offset = blob.place
+    mapped = isinstance(home, OpenFile) and len(blob) > wire.INLINE_BYTES
+    return (home.path.name, offset) if mapped and isinstance(home, OpenFile) else None
+
+
+def _options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    # Fusion changes rounding, which would hide whether an edit is exact.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    folder_key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder_key, str(private_folder()))
+    return options
