@@ -1,0 +1,1 @@
+"""What each accelerator takes, and how its runtime cuts a model into subgraphs."""

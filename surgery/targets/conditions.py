@@ -1,0 +1,116 @@
+"""The tests that a profile puts to properties. They are data: no text is ever evaluated."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surgery.targets.properties import RUN_TIME, UNSETTLED, Extent, Subject
+
+Answer = bool | None  # None where the graph does not tell.
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+# Their argument may be a number, or the name of another property.
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "min": operator.ge,
+    "max": operator.le,
+    "same_as": operator.eq,
+    "multiple_of": lambda value, factor: factor and value % factor == 0,
+}
+TRAITS: dict[str, Callable[[tuple[Any, ...]], bool]] = {
+    "uniform": lambda values: len(set(values)) <= 1,
+    "power_of_two": lambda values: all(v > 0 and math.log2(v).is_integer() for v in values),
+}
+TEST_WORDS = {*COMPARISONS, *TRAITS, "not"}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Holds if every test of any one alternative does."""
+
+    alternatives: tuple[Mapping[str, Any], ...]
+
+    def hold(self, subject: Subject, absent: bool) -> Answer:
+        """`absent` is the answer for a property that does not apply to the node."""
+        overall: Answer = False
+        for tests in self.alternatives:
+            answer: Answer = True
+            for name, test in tests.items():
+                value = subject[name]
+                passed = absent if value is None else _passes(value, test, subject)
+                if passed is False:
+                    answer = False
+                    break
+                answer = answer and passed
+            if answer:
+                return True
+            overall = None if answer is None else overall
+        return overall
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for tests in self.alternatives for name in tests))
+
+
+def _passes(value: Any, test: Any, subject: Subject) -> Answer:
+    """A test of a vector applies to each element, unless it names a whole: "3x3", or [[0, 6]]."""
+    if value is UNSETTLED or value is RUN_TIME:
+        return None if value is UNSETTLED else False
+    values = _elements(value)
+    if not isinstance(test, Mapping):
+        choices = test if isinstance(test, list) else [test]
+        whole = [Extent.__str__(value)] if isinstance(value, Extent) else []
+        if any(form in choices for form in (*whole, list(values))):
+            return True
+        return all(any(_equal(element, choice) for choice in choices) for element in values)
+    for word, argument in test.items():
+        if word == "not":
+            passed = _passes(value, argument, subject) is False
+        elif word in TRAITS:
+            passed = TRAITS[word](values) == argument
+        else:
+            bound = subject[argument] if isinstance(argument, str) else argument
+            if bound is UNSETTLED or bound is RUN_TIME:
+                return None
+            passed = bound is None or _compares(values, COMPARISONS[word], _elements(bound))
+        if not passed:
+            return False
+    return True
+
+
+def _compares(
+    values: tuple[Any, ...], test: Callable[[Any, Any], Any], bounds: tuple[Any, ...]
+) -> bool:
+    bounds = bounds * len(values) if len(bounds) == 1 else bounds
+    try:
+        return len(values) == len(bounds) and all(map(test, values, bounds))
+    except TypeError:  # A bound on something that is not a number.
+        return False
+
+
+def _elements(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, np.ndarray):
+        return tuple(value.ravel().tolist())
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _equal(value: Any, choice: Any) -> bool:
+    if isinstance(value, float) and isinstance(choice, int | float):
+        return math.isclose(value, choice, rel_tol=1e-6)
+    return bool(value == choice)
+
+
+def fill_in(template: str, subject: Subject) -> str:
+    """Put the node's values in place of each {property}."""
+    return PLACEHOLDER.sub(lambda found: in_words(subject[found[1]]), template)
+
+
+def in_words(value: Any) -> str:
+    if isinstance(value, tuple) and not isinstance(value, Extent):
+        return ", ".join(map(in_words, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else "unset" if value is None else str(value)
