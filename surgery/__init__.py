@@ -1,0 +1,53 @@
+"""Operate on ONNX graphs until an edge accelerator takes them, and see what each edit costs."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+# onnxruntime's wheels report usage unless told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from surgery import views as _views  # noqa: F401  (registers the notebook displays)
+from surgery.bundled import sample_model
+from surgery.errors import (
+    EditError,
+    LayoutError,
+    LoadError,
+    RunError,
+    SampleError,
+    SaveError,
+    SurgeryError,
+    TargetError,
+)
+from surgery.model import Model, load
+from surgery.runtime.images import images
+from surgery.runtime.samples import Samples
+from surgery.selection import Selection
+
+if TYPE_CHECKING:
+    from surgery.workbench import Workbench
+
+__all__ = [
+    "EditError",
+    "LayoutError",
+    "LoadError",
+    "Model",
+    "RunError",
+    "SampleError",
+    "Samples",
+    "SaveError",
+    "Selection",
+    "SurgeryError",
+    "TargetError",
+    "Workbench",
+    "images",
+    "load",
+    "sample_model",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Workbench":  # Widget libraries are slow to import, and scripts do not need them.
+        from surgery.workbench import Workbench
+
+        return Workbench
+    raise AttributeError(f"module 'surgery' has no attribute {name!r}")

@@ -1,0 +1,43 @@
+"""Shows how far the numbers moved."""
+
+import math
+
+from surgery.drift.metrics import TensorDrift
+from surgery.drift.report import Drift
+from surgery.views.markup import Markup, table, tag
+
+_MOST_OUTPUTS = 12
+
+
+def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
+    scores: list[object] = []
+    if drift.accuracy:
+        change = f"{drift.accuracy.before:.1%} → {drift.accuracy.after:.1%}"
+        scores += ["top-1 accuracy ", tag("b", change), ", agreement "]
+    if drift.agreement is not None:
+        scores += ["" if drift.accuracy else "top-1 agreement ", tag("b", f"{drift.agreement:.1%}")]
+    outputs = sorted(drift.outputs.values(), key=lambda output: -output.max_rel)[:_MOST_OUTPUTS]
+    headings = ["Output", "Max abs error", "Cosine", "SQNR"]
+    return tag(
+        "div.card",
+        tag(
+            "div.heading",
+            f"{heading} ",
+            tag(f"span.verdict.{drift.verdict}", drift.verdict),
+            tag("span.faint", f" on {drift.evidence}"),
+        ),
+        tag("div.figures", *scores),
+        *(tag("div", line) for line in (drift.cause, *drift.notes) if line),
+        table(headings, map(_row, outputs)) if outputs else None,
+    )
+
+
+def _row(output: TensorDrift) -> list[object]:
+    sqnr = (
+        f"{output.sqnr_db:.1f} dB"
+        if math.isfinite(output.sqnr_db)
+        else "∞"
+        if output.sqnr_db > 0
+        else "-∞"
+    )
+    return [tag("span.name", output.name), f"{output.max_abs:.3g}", f"{output.cosine:.4f}", sqnr]

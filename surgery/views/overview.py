@@ -1,0 +1,78 @@
+"""Shows a whole model: its picture, beside what changed, its offload and its drift."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from surgery.drift.report import Drift
+from surgery.editing.diffing import Diff
+from surgery.errors import LayoutError
+from surgery.graph.problems import problems_of
+from surgery.graph.structure import Graph
+from surgery.targets.offload import Offload
+from surgery.views.dot import marks_of, to_dot
+from surgery.views.drift import drift_card
+from surgery.views.layout import lay_out
+from surgery.views.markup import Markup, fragment, tag
+from surgery.views.offload import offload_card, swatch
+from surgery.wording import counted
+
+_LEGEND = {
+    "offloaded": "accelerator",
+    "uncertain": "uncertain",
+    "fallback": "CPU fallback",
+    "capped": "CPU, past the subgraph limit",
+    "fault": "fault",
+}
+_MOST_FAULTS = 10
+
+
+@dataclass(frozen=True)
+class Overview:
+    title: str
+    graph: Graph
+    offload: Offload | None
+    offload_before: Offload | None = None
+    edit: str = ""
+    diff: Diff | None = None
+    drifts: Sequence[tuple[str, Drift]] = ()
+    highlighted: Collection[int] = ()
+
+
+def overview_html(overview: Overview) -> Markup:
+    graph, offload = overview.graph, overview.offload
+    faults = problems_of(graph)
+    panels = [tag("div.card.error", fault) for fault in faults[:_MOST_FAULTS]]
+    if faults[_MOST_FAULTS:]:
+        panels.append(tag("div.card.error", f"model.problems lists all {len(faults):,} problems."))
+    if overview.diff is not None:
+        panels.append(tag("div.card", tag("div.heading", overview.edit), overview.diff))
+    if offload:
+        panels.append(offload_card(offload, overview.offload_before))
+    else:
+        hint = 'No target is set. model.using(target="tidl-9.2") shows what an accelerator takes.'
+        panels.append(tag("div.card.faint", hint))
+    panels += [drift_card(drift, heading) for heading, drift in overview.drifts]
+    facts = f" {counted(len(graph.main.nodes), 'node')}, opset {graph.opset}"
+    return fragment(
+        tag("div.title", overview.title, tag("span.faint", facts)),
+        tag(
+            "div.columns",
+            tag("div.panels", *panels),
+            figure(graph, offload, overview.highlighted, "new in this edit"),
+        ),
+    )
+
+
+def figure(
+    graph: Graph, offload: Offload | None, highlighted: Collection[int], meaning: str
+) -> Markup:
+    """Return the picture with its legend, which says what the highlight means."""
+    try:
+        svg = Markup(lay_out(to_dot(graph, offload, highlighted)))
+    except LayoutError as error:
+        return tag("div.figure.card.faint", f"No picture. {error}")
+    looks = {mark.look for mark in marks_of(graph, offload).values()}
+    legend = [tag("span", swatch(look), text) for look, text in _LEGEND.items() if look in looks]
+    if highlighted:
+        legend.append(tag("span", tag("span.swatch", style="border:2px solid #7b2fbf"), meaning))
+    return tag("div.figure", tag("div.picture", svg), tag("div.legend", *legend))

@@ -1,0 +1,5 @@
+"""Live notebook widgets."""
+
+from surgery.workbench.bench import Workbench
+
+__all__ = ["Workbench"]
