@@ -1,0 +1,98 @@
+"""Drives a real JupyterLab in Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--no-first-run"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+expect.set_options(timeout=60_000)
+
+
+@contextlib.contextmanager
+def chromium():
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium was found on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@contextlib.contextmanager
+def jupyter_lab(folder: Path):
+    """Serve a folder on a free loopback port, with none of the user's own settings."""
+    home, token = folder / ".jupyter", secrets.token_hex()
+    for plugin, values in SETTINGS.items():
+        path = home / "settings" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    environment = os.environ | dict.fromkeys(folders, str(home))
+    environment["JUPYTERLAB_SETTINGS_DIR"] = str(home / "settings")
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--expose-app-in-browser",
+    ]
+    options += [f"--IdentityProvider.token={token}", "--LabApp.extension_manager=readonly"]
+    with (folder / "server.log").open("w") as log:
+        command = [sys.executable, "-m", "jupyterlab", *options]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        for _ in range(600):
+            if (found := list(home.glob("jpserver-*.json"))) and found[0].stat().st_size:
+                break
+            time.sleep(0.1)
+        yield json.loads(found[0].read_text())["url"], token
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+class Notebook:
+    """An open notebook. `strays` collects page errors and requests to other hosts."""
+
+    def __init__(self, browser, server, path: Path, sources):
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        url, token = server
+        self.strays = []
+        self.page = browser.new_page(viewport={"width": 1280, "height": 1000})
+        self.page.on("pageerror", lambda error: self.strays.append(str(error)))
+        local = (url, "data:", "blob:")
+        self.page.on("request", lambda r: r.url.startswith(local) or self.strays.append(r.url))
+        self._address = f"{url}doc/tree/{path.name}?token={token}"
+        self.open()
+
+    def open(self):
+        self.page.goto(self._address)
+        expect(self.page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
+            "data-status", "idle"
+        )
+
+    def command(self, name, **arguments):
+        script = "async ([n, a]) => { await window.jupyterapp.commands.execute(n, a) }"
+        self.page.evaluate(script, [name, arguments])
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+
+    def output(self, cell):
+        return self.page.locator(".jp-CodeCell").nth(cell).locator(".jp-OutputArea")
