@@ -83,9 +83,9 @@ class Notebook:
 
     def open(self):
         self.page.goto(self._address)
-        expect(self.page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-            "data-status", "idle"
-        )
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'", timeout=60_000)
+        self.page.evaluate(f"async () => {{ await {kernel}.info }}")
 
     def command(self, name, **arguments):
         script = "async ([n, a]) => { await window.jupyterapp.commands.execute(n, a) }"
