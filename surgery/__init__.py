@@ -8,6 +8,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from surgery import views as _views  # noqa: F401  (registers the notebook displays)
 from surgery.bundled import sample_model
+from surgery.editing.patterns import Pattern
 from surgery.errors import (
     EditError,
     LayoutError,
@@ -18,10 +19,11 @@ from surgery.errors import (
     SurgeryError,
     TargetError,
 )
-from surgery.model import Model, load
+from surgery.model import Model
 from surgery.runtime.images import images
 from surgery.runtime.samples import Samples
 from surgery.selection import Selection
+from surgery.sources import load
 
 if TYPE_CHECKING:
     from surgery.workbench import Workbench
@@ -31,6 +33,7 @@ __all__ = [
     "LayoutError",
     "LoadError",
     "Model",
+    "Pattern",
     "RunError",
     "SampleError",
     "Samples",

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from surgery.errors import LoadError, did_you_mean
-from surgery.model import Model, load
+from surgery.model import Model
 from surgery.runtime.samples import Samples
+from surgery.sources import load
 
 _NAMES = ("fashion", "tiny")
 _PACKAGE = Path(__file__).parent

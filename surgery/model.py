@@ -1,28 +1,37 @@
 """`Model`: one immutable version of a graph, with the target and samples that travel with it."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Unpack
 
 from onnx import ModelProto
 
-from surgery.drift.comparing import GLANCE, compare
+from surgery import presenting
+from surgery.drift.aligning import Sampled
+from surgery.drift.comparing import GLANCE, Budget, compare
+from surgery.drift.observing import observed_type
 from surgery.drift.report import Drift
+from surgery.editing import extracting, interface, preprocessing, resizing
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
-from surgery.editing.finding import Names
-from surgery.errors import LoadError, TargetError
-from surgery.graph.index import index_of
-from surgery.graph.inspection import NodeView
+from surgery.editing.opsets.converting import to_opset
+from surgery.editing.patterns import Pattern
+from surgery.errors import EditError, TargetError
+from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
-from surgery.graph.loading import load_graph
-from surgery.graph.saving import save_graph, to_proto
-from surgery.runtime.feeding import batches
+from surgery.graph.problems import problems_of
+from surgery.graph.saving import fingerprint, save_graph, to_proto
+from surgery.graph.structure import Graph
+from surgery.graph.types import Dim
+from surgery.recorded import recorded
 from surgery.runtime.samples import Samples, as_samples
-from surgery.selection import Selection, find
+from surgery.scripting.recording import Call, Verbatim
+from surgery.scripting.script import Recorded, write_script
+from surgery.selection import Conditions, Selection
 from surgery.targets.offload import Offload, predict
 from surgery.targets.reading import TargetLike, find_target
 from surgery.targets.target import Target
@@ -30,20 +39,19 @@ from surgery.views.dot import to_dot
 from surgery.views.layout import lay_out
 from surgery.views.listing import listing
 from surgery.views.markup import Markup, page
-from surgery.views.overview import Overview, overview_html
-from surgery.wording import counted
+from surgery.wording import counted, listed
 
 _UNCHANGED: Any = object()
 
 
-def load(source: Any, *, target: TargetLike | None = None, samples: Any = None) -> "Model":
-    """Load a model from a path, bytes or an `onnx.ModelProto`. The source is never changed."""
-    if not isinstance(source, str | os.PathLike | bytes | ModelProto):
-        raise LoadError(
-            f"Cannot load a {type(source).__name__}. Give a path, bytes or a ModelProto."
-        )
-    name = Path(source).name if isinstance(source, str | os.PathLike) else "model"
-    return Model(Version(load_graph(source)), name).using(target=target, samples=samples)
+class Step(NamedTuple):
+    """One edit in a history, and the version that it made."""
+
+    description: str
+    model: "Model"
+
+    def __repr__(self) -> str:
+        return self.description
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,9 +61,10 @@ class Model:
     _version: Version
     name: str
     target: Target | None = None
-    samples: Samples | None = None
+    _sampled: Sampled | None = None
     _parent: "Model | None" = None
     _description: str = ""
+    _call: Call | None = None
 
     def using(
         self, *, target: TargetLike | None = _UNCHANGED, samples: Any = _UNCHANGED
@@ -65,70 +74,257 @@ class Model:
         if target is not _UNCHANGED:
             changes["target"] = None if target is None else find_target(target)
         if samples is not _UNCHANGED:
-            changes["samples"] = None if samples is None else as_samples(samples)
-            if samples is not None:
-                next(batches(changes["samples"], self._version.graph))
+            changes["_sampled"] = None if samples is None else self._attach(samples, None)
         return dataclasses.replace(self, **changes)
+
+    # Reading
+
+    @property
+    def samples(self) -> Samples | None:
+        """What drift is measured on. Without samples, seeded synthetic inputs are used."""
+        return self._sampled.samples if self._sampled else None
 
     @property
     def nodes(self) -> list[NodeView]:
         """The top-level nodes, in graph order."""
-        graph = self._version.graph
-        return [NodeView(graph, node) for node in graph.main.nodes]
+        return [NodeView(self._graph, node) for node in self._graph.main.nodes]
 
+    @property
+    def inputs(self) -> list[TensorView]:
+        """What must be fed, each with `name`, `dtype` and `shape`."""
+        return [tensor_view(self._graph, port.tensor) for port in self._graph.main.feeds]
+
+    @property
+    def outputs(self) -> list[TensorView]:
+        """What the model gives, each with `name`, `dtype` and `shape`."""
+        return [tensor_view(self._graph, port.tensor) for port in self._graph.main.outputs]
+
+    @property
+    def weights(self) -> WeightsView:
+        """Initializers and Constants by name, as read-only arrays that load on access."""
+        return WeightsView(self._graph)
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard operator set."""
+        return self._graph.opset
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Cycles, dangling inputs and duplicate names. A model with any cannot be saved."""
+        return [Problem(self._graph, fault) for fault in problems_of(self._graph)]
+
+    # Finding
+
+    @recorded
     def find(
-        self,
-        op: str | Collection[str] | None = None,
-        *,
-        name: Names | None = None,
-        where: Callable[[NodeView], object] | None = None,
+        self, op: str | Collection[str] | None = None, **conditions: Unpack[Conditions]
     ) -> Selection:
-        """Select the nodes that meet every condition, nested graphs and functions included."""
-        return find(self, op, name=name, where=where)
+        """Select nodes, in nested graphs and functions too, as `Selection.find` describes.
+
+        The conditions are `name`, `attrs`, `shape`, `dtype`, `scope`, `offloaded` and `where`.
+        """
+        return Selection.everything(self).find(op, **conditions)
+
+    @recorded
+    def match(
+        self,
+        pattern: str | Pattern | Callable[..., Any],
+        *,
+        where: Callable[..., object] | None = None,
+        through_qdq: bool = True,
+    ) -> Selection:
+        """Select the matches of a function such as `lambda op, x: x * op.Sigmoid(x)`.
+
+        A name such as "HardSwish" matches the forms in which exporters spell that out. `where`
+        takes some of the pattern's variables by name, and may decline a match.
+        """
+        return Selection.matching(self, pattern, where, through_qdq)
+
+    @recorded
+    def between(self, start: str | Sequence[str], end: str | Sequence[str]) -> Selection:
+        """Select the nodes on any path from one tensor, or several, to others."""
+        return Selection.between(self, _names(start), _names(end))
+
+    # Editing
+
+    @recorded
+    def graphsurgeon(self, function: Callable[[Any], Any]) -> "Model":
+        """Hand a function an onnx-graphsurgeon `Graph` to change, as one checked edit."""
+        from surgery.editing.bridge import edit_with  # Slow to import, and seldom needed.
+
+        name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "a function")
+        return self._edited(edit_with(self._graph, function), f"Apply {name} through graphsurgeon")
+
+    @recorded
+    def set_weights(self, values: Mapping[str, Any], *, change_outputs: bool = False) -> "Model":
+        """Replace weights, for all their readers, by arrays or by functions of the old values."""
+        edited = interface.set_weights(self._graph, values, change_outputs)
+        return self._edited(edited, f"Set the weights {listed(values, 3)}")
+
+    @recorded
+    def rename(self, names: Mapping[str, str]) -> "Model":
+        """Rename inputs, outputs, inner tensors or nodes: {old: new}."""
+        pairs = listed((f"{old} to {new}" for old, new in names.items()), 3)
+        return self._edited(interface.rename(self._graph, names), f"Rename {pairs}")
+
+    @recorded
+    def rename_duplicates(self) -> "Model":
+        """Give every node and tensor that shares its name one of its own."""
+        return self._edited(interface.rename_duplicates(self._graph), "Rename duplicates")
+
+    @recorded
+    def add_outputs(self, names: str | Sequence[str]) -> "Model":
+        """Make inner tensors outputs too."""
+        edited = interface.add_outputs(self._graph, _names(names), self._probe)
+        return self._edited(edited, f"Add the outputs {listed(_names(names), 3)}")
+
+    @recorded
+    def drop_outputs(self, names: str | Sequence[str]) -> "Model":
+        """Drop outputs, and the nodes that only they needed."""
+        edited = interface.drop_outputs(self._graph, _names(names))
+        return self._edited(edited, f"Drop the outputs {listed(_names(names), 3)}")
+
+    @recorded
+    def add_input(
+        self, name: str, dtype: Any = None, shape: Sequence[Dim] | None = None
+    ) -> "Model":
+        """Add an input. A tensor, weight or dangling input of that name becomes it."""
+        edited = interface.add_input(self._graph, name, dtype, shape, self._probe)
+        return self._edited(edited, f"Add the input {name}")
+
+    @recorded
+    def drop_inputs(self, names: str | Sequence[str]) -> "Model":
+        """Drop inputs that nothing reads."""
+        edited = interface.drop_inputs(self._graph, _names(names))
+        return self._edited(edited, f"Drop the inputs {listed(_names(names), 3)}")
+
+    @recorded
+    def freeze(self, values: Mapping[str, Any]) -> "Model":
+        """Turn inputs into constants: {input: value}."""
+        return self._edited(interface.freeze(self._graph, values), f"Freeze {listed(values, 3)}")
+
+    @recorded
+    def extract(
+        self, inputs: str | Sequence[str] | None = None, outputs: str | Sequence[str] | None = None
+    ) -> "Model":
+        """Cut out the part between some tensors. Either end defaults to the model's own."""
+        starts, ends = (None if names is None else _names(names) for names in (inputs, outputs))
+        edited = extracting.extract(self._graph, starts, ends, self._probe)
+        span = f"from {listed(starts or ['the inputs'], 3)} to {listed(ends or ['the outputs'], 3)}"
+        return self._edited(edited, f"Extract {span}")
+
+    @recorded
+    def fix_shapes(self, sizes: resizing.Sizes | None = None, /, **dims: Dim) -> "Model":
+        """Set shapes by input, {"image": (1, 3, 224, 224)}, or sizes by dim name, batch=4.
+
+        A new batch size also updates the sizes that the exporter hard-coded, and checks the result.
+        """
+        sizes = {**(sizes or {}), **dims}
+        edited = resizing.fix_shapes(self._graph, sizes)
+        model = self._edited(edited, f"Fix {listed((f'{k} to {v}' for k, v in sizes.items()), 3)}")
+        if edited.change.rewrites:
+            budget = Budget(samples=4)
+            drift = compare(self._version, model._version, None, budget=budget)
+            if drift.verdict == "drifted":
+                raise EditError(
+                    "Cannot change the batch size: with its hard-coded sizes updated, the model "
+                    f"gives other results, so it mixes the samples of a batch. {drift.cause} "
+                    "Export it again at the new size."
+                )
+        return model
+
+    @recorded
+    def normalize_input(
+        self,
+        mean: preprocessing.Channels = 0,
+        std: preprocessing.Channels = 1,
+        *,
+        input: str | None = None,
+        uint8: bool = False,
+        axis: int | None = None,
+    ) -> "Model":
+        """Compute (x - mean) / std inside the model. With `uint8`, x is the bytes over 255."""
+        edited = preprocessing.normalize_input(self._graph, input, mean, std, axis, uint8)
+        return self._edited(edited, f"Normalise {'uint8 ' * uint8}input inside the model")
+
+    @recorded
+    def declare(self, name: str, dtype: Any = None, shape: Sequence[Dim] | None = None) -> "Model":
+        """State the type of a tensor that inference cannot work out, as after a custom operator."""
+        return self._edited(interface.declare(self._graph, name, dtype, shape), f"Declare {name}")
+
+    @recorded
+    def to_opset(self, opset: int) -> "Model":
+        """Move to a newer or older opset and its IR version, spelling out what the older lacks."""
+        return self._edited(to_opset(self._graph, opset), f"Go to opset {opset}")
+
+    # Lineage
 
     @property
     def parent(self) -> "Model | None":
         """The version that this one was made from."""
         parent = self._parent
-        if parent is None or (parent.target, parent.samples) == (self.target, self.samples):
+        if parent is None or (parent.target, parent._sampled) == (self.target, self._sampled):
             return parent
-        return dataclasses.replace(parent, target=self.target, samples=self.samples)
+        return dataclasses.replace(parent, target=self.target, _sampled=self._sampled)
 
     @property
     def original(self) -> "Model":
         """The version that was loaded."""
-        model = self
-        while parent := model.parent:
-            model = parent
-        return model
+        first = self.history[0].model if self._parent else self
+        return first.parent or first
 
     @property
-    def history(self) -> list[str]:
-        """The edits since loading, oldest first."""
-        model, edits = self, []
-        while model._parent:
-            edits.append(model._description)
-            model = model._parent
-        return edits[::-1]
+    def history(self) -> list[Step]:
+        """The edits since loading, oldest first, each with its `description` and `model`."""
+        model, steps = self, []
+        while parent := model.parent:
+            steps.append(Step(model._description, model))
+            model = parent
+        return steps[::-1]
 
     def diff(self, other: "Model | None" = None) -> Diff:
-        """Say what changed since `other`, by default the parent."""
+        """Say how this differs from `other`, by default the parent. They need not be related."""
         return diff((other or self._parent or self)._version, self._version)
+
+    def to_script(self) -> str:
+        """Return Python that repeats this history on another model, such as a retrained one.
+
+        An edit that cannot be written out gives a warning, and a line that raises in its place.
+        """
+
+        def repeats(made: Model, edit: Callable[[Any], Any]) -> bool:
+            return fingerprint(edit(made._parent)._graph) == fingerprint(made._graph)
+
+        model, steps = self, []
+        while model._parent and model._call:
+            steps.append(
+                Recorded(model._description, model._call, functools.partial(repeats, model))
+            )
+            model = model._parent
+        return write_script(steps[::-1])
+
+    # Reports
 
     def offload(self, target: TargetLike | None = None) -> Offload:
         """Say which nodes run on the accelerator and which fall back to the CPU, and why."""
         chosen = self.target if target is None else find_target(target)
         if chosen is None:
-            raise TargetError('This model has no target. Name one, as in offload("tidl-9.2").')
-        return predict(self._version.graph, chosen)
+            raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
+        return predict(self._graph, chosen)
 
     def drift(
         self, samples: Any = None, *, against: "Model | None" = None, labels: Any = None
     ) -> Drift:
         """Compare this version's numbers with those of `against`, by default the original."""
+        baseline = against or self.original
         given = self.samples if samples is None else samples
-        chosen = None if given is None and labels is None else as_samples(given, labels)
-        return compare((against or self.original)._version, self._version, chosen)
+        if given is None and labels is None:
+            return compare(baseline._version, self._version, baseline._sampled)
+        sampled = self._attach(given, labels, baseline._version)
+        return compare(baseline._version, self._version, sampled, baseline._sampled)
+
+    # Output
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Path:
         """Write the model, wholly or not at all, and return its path.
@@ -136,16 +332,22 @@ class Model:
         Weights are stored as they were loaded, and beside the model if it passes 2 GB.
         `external_data` forces one way or the other.
         """
-        save_graph(self._version.graph, destination := Path(path).expanduser(), external_data)
+        save_graph(self._graph, destination := Path(path).expanduser(), external_data)
         return destination
 
     def to_onnx(self) -> ModelProto:
         """Return a copy as an `onnx.ModelProto`, with the weights inside."""
-        return to_proto(self._version.graph)
+        return to_proto(self._graph)
+
+    def to_graphsurgeon(self) -> Any:
+        """Return a copy as an onnx-graphsurgeon `Graph`. `load()` takes it back, losing nothing."""
+        from surgery.editing.bridge import to_graphsurgeon
+
+        return to_graphsurgeon(self._graph)
 
     def to_dot(self) -> str:
         """Return the picture as Graphviz source."""
-        return to_dot(self._version.graph, self._offload_if_any())
+        return to_dot(self._graph, self._offload_if_any())
 
     def to_svg(self) -> str:
         """Return the picture as SVG."""
@@ -155,38 +357,46 @@ class Model:
         """Return what a notebook shows, as one page that needs no network."""
         return page(self.name, self._repr_html_())
 
+    @property
+    def _graph(self) -> Graph:
+        return self._version.graph
+
     def _edited(self, edited: Edited, description: str) -> "Model":
         version = Version(edited.graph, self._version, edited.change)
-        return dataclasses.replace(self, _version=version, _parent=self, _description=description)
+        return Model(version, self.name, self.target, self._sampled, self, description)
+
+    def _attach(self, samples: Any, labels: Any, *others: Version) -> Sampled:
+        chosen = as_samples(samples, labels)
+        if self._sampled and samples is self.samples:
+            return self._sampled._replace(samples=chosen)
+        return Sampled.fitting(chosen, self._version, *others)
+
+    def _probe(self, tensor: Any) -> Any:
+        return observed_type(self._version, tensor, self._sampled)
+
+    def _glance(self, baseline: "Model") -> Drift:
+        return compare(baseline._version, self._version, self._sampled, budget=GLANCE)
 
     def _offload_if_any(self) -> Offload | None:
         return self.offload() if self.target else None
 
+    def _expression(self, subject: Any) -> Verbatim | None:
+        edited = subject if isinstance(subject, Model) else subject.model
+        return Verbatim("model") if edited._version is self._version else None
+
+    def _made_by(self, call: Call) -> "Model":
+        return dataclasses.replace(self, _call=call)
+
     def _repr_html_(self) -> Markup:
-        graph, parent = self._version.graph, self.parent
-        overview = Overview(self.name, graph, self._offload_if_any())
-        if parent:
-            baselines = {"Drift": parent}
-            if parent.parent:
-                baselines = {"Drift of this edit": parent, "Drift since loading": self.original}
-            changes, index = self.diff(), index_of(graph)
-            new = [index.nodes[node.id] for node in changes.added]
-            overview = dataclasses.replace(
-                overview,
-                offload_before=parent._offload_if_any(),
-                edit=self._description,
-                diff=changes,
-                drifts=[
-                    (heading, compare(baseline._version, self._version, self.samples, GLANCE))
-                    for heading, baseline in baselines.items()
-                ],
-                highlighted={top.id for node in new for top in index.top_level(node)},
-            )
-        return overview_html(overview)
+        return presenting.model_html(self)
 
     def __str__(self) -> str:
-        return listing(self.name, self._version.graph, self._offload_if_any())
+        return listing(self.name, self._graph, self._offload_if_any())
 
     def __repr__(self) -> str:
         edits = f", {counted(len(self.history), 'edit')}" if self._parent else ""
-        return f"<Model {self.name}: {counted(len(self._version.graph.main.nodes), 'node')}{edits}>"
+        return f"<Model {self.name}: {counted(len(self._graph.main.nodes), 'node')}{edits}>"
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

@@ -1,85 +1,377 @@
 """`Selection`: some nodes of one version, and the edits that apply to them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from surgery.editing import replacing
+from surgery import presenting
+from surgery.drift.observing import value_ranges
+from surgery.editing import inserting, replacing, setting
 from surgery.editing.committing import commit
+from surgery.editing.decomposed import decomposed_hint, pattern_named
 from surgery.editing.draft import Draft
-from surgery.editing.finding import filter_nodes
+from surgery.editing.finding import Names, filter_nodes, missing_op_hint
+from surgery.editing.matching import match
+from surgery.editing.notation import Replacement
+from surgery.editing.patterns import Pattern
+from surgery.editing.requantizing import requantized, scheme_at
 from surgery.editing.sites import Site, refusing
-from surgery.errors import EditError, did_you_mean
-from surgery.graph.index import index_of
+from surgery.errors import EditError, SurgeryError
+from surgery.graph import walking
+from surgery.graph.index import Index, index_of
 from surgery.graph.inspection import NodeView
-from surgery.graph.schemas import first_versions
-from surgery.wording import tallied
+from surgery.graph.lineage import Version
+from surgery.graph.structure import Graph, Node, Tensor
+from surgery.graph.types import Dim
+from surgery.recorded import recorded
+from surgery.scripting.recording import Call, Verbatim
+from surgery.views.markup import Markup
+from surgery.views.selection import selection_html, selection_text
+from surgery.wording import counted, tallied
 
 if TYPE_CHECKING:
     from surgery.model import Model
 
 
-def find(model: "Model", op: Any, **conditions: Any) -> "Selection":
-    graph = model._version.graph
-    nodes = filter_nodes(graph, index_of(graph).nodes.values(), op, **conditions)
-    return Selection(model, tuple(map(Site.of, nodes)), op)
+class Conditions(TypedDict, total=False):
+    name: Names | None
+    attrs: Mapping[str, Any] | None
+    shape: Sequence[Dim] | None
+    dtype: Any
+    scope: Names | None
+    offloaded: bool | None
+    where: Callable[[NodeView], object] | None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """Nodes of one version, in graph order. Each edit returns a new `Model`."""
+    """Nodes, or matches, of one version in graph order. Each edit returns a new `Model`.
 
-    def __init__(self, model: "Model", sites: tuple[Site, ...], sought: Any) -> None:
-        self.model, self._sites, self._sought = model, sites, sought
+    An index, a slice or a loop gives selections again. One of a single node also has that node's
+    `name`, `op`, `attrs` and so on. `|`, `&` and `-` combine selections.
+    """
+
+    model: "Model"
+    _sites: tuple[Site, ...]
+    _sought: tuple[str, ...] = ()  # The operators that were asked for.
+    _miss: str = ""
+    _needs_target: bool = False
+    _call: Call | None = None
+
+    @staticmethod
+    def everything(model: "Model") -> "Selection":
+        return Selection._of(model, index_of(model._graph).nodes.values())
+
+    @staticmethod
+    def matching(model: "Model", pattern: Any, where: Any, through_qdq: bool) -> "Selection":
+        if not isinstance(pattern, Pattern):
+            pattern = Pattern(pattern) if callable(pattern) else pattern_named(pattern)
+        sites, miss = match(model._graph, pattern, where, through_qdq)
+        return Selection(model, sites, _miss=miss)
+
+    @staticmethod
+    def between(model: "Model", starts: list[str], ends: list[str]) -> "Selection":
+        index = index_of(model._graph)
+        after = set(walking.downstream(index, map(index.tensor, starts)))
+        before = walking.upstream(index, map(index.tensor, ends))
+        return Selection._of(model, (node for node in before if node in after))
+
+    @staticmethod
+    def _of(model: "Model", nodes: Iterable[Node]) -> "Selection":
+        return Selection(model, tuple(map(Site.of, nodes)))
+
+    # Reading
+
+    @property
+    def nodes(self) -> list[NodeView]:
+        """Every selected node; for matches, all the nodes of each."""
+        return [NodeView(self.model._graph, node) for node in self._nodes]
+
+    @property
+    def nearest_miss(self) -> str:
+        """For `match()`: where the pattern came closest without matching, and what differed."""
+        return self._miss
 
     def __len__(self) -> int:
         return len(self._sites)
 
+    @recorded
     def __getitem__(self, key: int | slice) -> "Selection":
-        sites = self._sites[key] if isinstance(key, slice) else (self._sites[key],)
-        return Selection(self.model, sites, None)
+        if isinstance(key, slice):
+            return Selection(self.model, self._sites[key])
+        if not -len(self) <= key < len(self):
+            raise _NoSuchSiteError(f"There is no item {key} among {len(self)}.{self._why_empty()}")
+        return Selection(self.model, (self._sites[key],))
 
-    def __iter__(self) -> Iterator[NodeView]:
-        return (NodeView(self.model._version.graph, site.root) for site in self._sites)
+    def __iter__(self) -> Iterator["Selection"]:
+        return (self[at] for at in range(len(self)))
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(NodeView, name):
+            raise AttributeError(f"'Selection' object has no attribute {name!r}")
+        if len(self) != 1:
+            raise AttributeError(f"Only a selection of one has {name!r}; this has {len(self)}.")
+        return getattr(NodeView(self.model._graph, self._sites[0].root), name)
+
+    # Narrowing and walking
+
+    @recorded
+    def find(
+        self, op: str | Collection[str] | None = None, **conditions: Unpack[Conditions]
+    ) -> "Selection":
+        """Keep the nodes that meet every condition given.
+
+        `name` and `scope` take exact text, a glob, a compiled regex or a list of those. `attrs`
+        maps parameters to values or tests. `shape` (None for any dim) and `dtype` are those of the
+        first output. `offloaded` is the placement on the model's target.
+        """
+        graph, nodes = self.model._graph, self._nodes
+        tests: dict[str, Any] = dict(conditions)
+        if (offloaded := tests.pop("offloaded", None)) is not None:
+            offload = self.model.offload()
+            placed = (
+                [n for group in offload.subgraphs for n in group] if offloaded else offload.fallback
+            )
+            ids = {node.id for node in placed}
+            nodes = [node for node in nodes if node.id in ids]
+        found = filter_nodes(graph, nodes, op, **tests)
+        sought = (op,) if isinstance(op, str) else tuple(op or ())
+        return Selection(self.model, tuple(map(Site.of, found)), sought, "", offloaded is not None)
+
+    @recorded
+    def producers(self) -> "Selection":
+        """Select the nodes that make these nodes' inputs."""
+        producer = self._index.producer
+        return self._walked(producer[tensor] for tensor in self._inputs() if tensor in producer)
+
+    @recorded
+    def consumers(self) -> "Selection":
+        """Select the nodes that read these nodes' outputs, in nested graphs too."""
+        readers = self._index.readers
+        return self._walked(node for tensor in self._outputs() for node in readers.get(tensor, ()))
+
+    @recorded
+    def upstream(self) -> "Selection":
+        """Select every node that these depend on."""
+        return self._walked(walking.upstream(self._index, self._inputs()))
+
+    @recorded
+    def downstream(self) -> "Selection":
+        """Select every node that depends on these."""
+        return self._walked(walking.downstream(self._index, self._outputs()))
+
+    @recorded
+    def __or__(self, other: "Selection") -> "Selection":
+        sites = {site.nodes: site for site in (*self._sibling(other)._sites, *self._sites)}
+        position = self._index.position
+        return Selection(
+            self.model, tuple(sorted(sites.values(), key=lambda s: position[s.nodes[0].id]))
+        )
+
+    @recorded
+    def __and__(self, other: "Selection") -> "Selection":
+        theirs = set(self._sibling(other)._nodes)
+        return Selection(
+            self.model, tuple(s for s in self._sites if not theirs.isdisjoint(s.nodes))
+        )
+
+    @recorded
+    def __sub__(self, other: "Selection") -> "Selection":
+        theirs = set(self._sibling(other)._nodes)
+        return Selection(self.model, tuple(s for s in self._sites if theirs.isdisjoint(s.nodes)))
+
+    # Editing. An edit that changes an output's type or shape needs `change_outputs=True`. In a
+    # quantised region, new tensors get Q/DQ pairs unless `calibrate=False`.
+
+    @recorded
     def replace(
         self,
-        replacement: replacing.Replacement,
+        new: Replacement,
         /,
         *,
         inputs: Sequence[int | str] | None = None,
+        keep_shared: bool = False,
         change_outputs: bool = False,
+        calibrate: bool = True,
         **attrs: Any,
     ) -> "Model":
-        """Replace each node by an operator, or by what a function builds from its inputs."""
-        new = replacement if isinstance(replacement, str) else "a function"
-        return self._edit(
-            "replace",
-            f" with {new}",
-            lambda draft, site: replacing.replace(draft, site, replacement, attrs, inputs),
-            change_outputs,
-        )
+        """Replace each node or match by an operator, or by what `lambda op, x: ...` builds.
 
-    def remove(self, keep: int | str | None = None, *, change_outputs: bool = False) -> "Model":
-        """Remove each node, and connect its readers to its input, or to the input `keep`."""
-        return self._edit(
-            "remove", "", lambda draft, site: replacing.remove(draft, site, keep), change_outputs
+        An operator gets the data inputs, or those in `inputs`, and none of the old parameters.
+        """
+        edit = functools.partial(
+            replacing.replace,
+            replacement=new,
+            attributes=attrs,
+            inputs=inputs,
+            keep_shared=keep_shared,
         )
+        return self._edit("replace {}", f" with {_named(new)}", edit, change_outputs, calibrate)
+
+    @recorded
+    def remove(
+        self,
+        keep: int | str | None = None,
+        *,
+        keep_shared: bool = False,
+        change_outputs: bool = False,
+    ) -> "Model":
+        """Remove each node or match. Its readers get its input, or the one chosen by `keep`."""
+        edit = functools.partial(replacing.remove, keep=keep, keep_shared=keep_shared)
+        return self._edit("remove {}", "", edit, change_outputs)
+
+    @recorded
+    def insert_before(
+        self,
+        new: Replacement,
+        /,
+        *,
+        input: int | str | None = None,
+        change_outputs: bool = False,
+        calibrate: bool = True,
+        **attrs: Any,
+    ) -> "Model":
+        """Put an operator, or what a function builds, on the edge into each node's data input."""
+        edit = functools.partial(inserting.insert_before, new=new, attributes=attrs, which=input)
+        return self._edit("insert before {}", f": {_named(new)}", edit, change_outputs, calibrate)
+
+    @recorded
+    def insert_after(
+        self,
+        new: Replacement,
+        /,
+        *,
+        output: int | str | None = None,
+        reader: "Selection | str | None" = None,
+        change_outputs: bool = False,
+        calibrate: bool = True,
+        **attrs: Any,
+    ) -> "Model":
+        """Put an operator, or what a function builds, after each node, or only for `reader`."""
+        chosen = self.model.find(name=reader) if isinstance(reader, str) else reader
+        readers = None if chosen is None else set(self._sibling(chosen)._nodes)
+        edit = functools.partial(
+            inserting.insert_after, new=new, attributes=attrs, which=output, readers=readers
+        )
+        return self._edit("insert after {}", f": {_named(new)}", edit, change_outputs, calibrate)
+
+    @recorded
+    def set(self, /, *, change_outputs: bool = False, **attrs: Any) -> "Model":
+        """Set attributes, or constant inputs by their ONNX names, as in `set(alpha=0.1, W=array)`.
+
+        A function gets the present value, and None removes it. A shared weight is copied first.
+        """
+        edit = functools.partial(setting.set_parameters, values=attrs)
+        return self._edit("change {}", f": set {', '.join(attrs)}", edit, change_outputs)
+
+    @recorded
+    def rewire(self, sources: Mapping[int | str, str], *, change_outputs: bool = False) -> "Model":
+        """Make inputs, given by position or name, read other tensors: {input: tensor name}."""
+        edit = functools.partial(setting.rewire, sources=sources)
+        return self._edit("rewire {}", "", edit, change_outputs)
 
     def _edit(
-        self, verb: str, detail: str, edit: Callable[[Draft, Site], None], change_outputs: bool
+        self,
+        action: str,
+        detail: str,
+        edit: Callable[[Draft, Site], None],
+        change_outputs: bool,
+        calibrate: bool = False,
     ) -> "Model":
-        graph = self.model._version.graph
+        model, verb = self.model, action.removesuffix(" {}")
         if not self._sites:
-            ops = [node.op for node in index_of(graph).nodes.values()]
-            misspelt = isinstance(self._sought, str) and self._sought not in first_versions()
-            hint = did_you_mean(self._sought, ops) if misspelt else ""
             raise EditError(
-                f"There is nothing to {verb}: the selection is empty.{hint} The model has "
-                f"{tallied(ops, 200)}."
+                f"There is nothing to {verb}: the selection is empty.{self._why_empty()}"
             )
-        draft = Draft(graph)
+        if len(self._nodes) < sum(len(site.nodes) for site in self._sites):
+            raise EditError(f"Cannot {verb} matches that overlap. Subtract one from the other.")
+        draft = Draft(model._graph)
         for site in self._sites:
             with refusing(verb, site):
                 edit(draft, site)
-        what = tallied(site.root.op for site in self._sites)
-        edited = commit(draft, f"{verb} {what}", change_outputs=change_outputs)
-        return self.model._edited(edited, f"{verb.capitalize()} {what}{detail}")
+        what = action.format(tallied(site.title for site in self._sites))
+        edited = commit(draft, what, change_outputs=change_outputs)
+        if calibrate:
+            schemes = [scheme_at(draft.index, site) for site in self._sites]
+            edited = requantized(
+                model._graph, edited, schemes, self._ranges if model.samples else None
+            )
+        return model._edited(edited, what[0].upper() + what[1:] + detail)
+
+    def _ranges(self, graph: Graph, tensors: Sequence[Tensor]) -> list[tuple[float, float]]:
+        assert self.model._sampled
+        return value_ranges(Version(graph, self.model._version), tensors, self.model._sampled)
+
+    @property
+    def _index(self) -> Index:
+        return index_of(self.model._graph)
+
+    @functools.cached_property
+    def _nodes(self) -> list[Node]:
+        nodes = dict.fromkeys(node for site in self._sites for node in site.nodes)
+        single = len(nodes) == len(self._sites)
+        return list(nodes) if single else walking.in_graph_order(self._index, nodes)
+
+    def _inputs(self) -> Iterator[Tensor]:
+        for site in self._sites:
+            inner = {tensor for node in site.nodes[:-1] for tensor in node.writes}
+            yield from (t for node in site.nodes for t in node.reads if t not in inner)
+
+    def _outputs(self) -> Iterator[Tensor]:
+        return (tensor for site in self._sites for tensor in site.outputs if tensor)
+
+    def _walked(self, nodes: Iterable[Node]) -> "Selection":
+        return Selection._of(self.model, walking.in_graph_order(self._index, dict.fromkeys(nodes)))
+
+    def _sibling(self, other: object) -> "Selection":
+        if not isinstance(other, Selection) or other.model._version is not self.model._version:
+            raise SurgeryError(
+                "A selection belongs to one version. Select both from the same model."
+            )
+        return other
+
+    def _why_empty(self) -> str:
+        if self._sites:
+            return ""
+        graph, ops = self.model._graph, [node.op for node in self._index.nodes.values()]
+        hints = (decomposed_hint(graph, op) or missing_op_hint(op, ops) for op in self._sought)
+        miss = f" {self._miss}" if self._miss else ""
+        return f"{''.join(hints)}{miss} The model has {tallied(ops, 200)}."
+
+    def _expression(self, subject: Any) -> Call | None:
+        return self._call if self.model._expression(subject) else None
+
+    def _made_by(self, call: Call) -> "Selection":
+        if self._needs_target and self.model.target:
+            call = call.on(
+                Call(None, "using", (), {"target": Verbatim(repr(self.model.target.source))})
+            )
+        return dataclasses.replace(self, _call=call)
+
+    def _title(self) -> str:
+        matched = any(site.pattern for site in self._sites) or self._miss
+        return f"{counted(len(self), 'match' if matched else 'node')} selected.{self._why_empty()}"
+
+    def _repr_html_(self) -> Markup:
+        graph, offload = self.model._graph, self.model._offload_if_any()
+        highlighted = presenting.outermost(graph, (node.id for node in self._nodes))
+        return selection_html(self._title(), graph, self._sites, offload, highlighted)
+
+    def __repr__(self) -> str:
+        return selection_text(
+            self._title(), self.model._graph, self._sites, self.model._offload_if_any()
+        )
+
+
+class _NoSuchSiteError(SurgeryError, IndexError):
+    pass
+
+
+def _named(new: Replacement) -> str:
+    return (
+        new
+        if isinstance(new, str)
+        else getattr(new, "__name__", "<lambda>").replace("<lambda>", "a function")
+    )

@@ -2,20 +2,25 @@
 
 import math
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from surgery.drift.aligning import Sampled, paired_feeds, paired_outputs, synthetic_for
 from surgery.drift.classification import class_scores
 from surgery.drift.metrics import TensorDrift
 from surgery.drift.report import Drift
 from surgery.errors import RunError
+from surgery.graph.analysis import analysis_of
+from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
-from surgery.runtime.feeding import Batch, batch_size, batches, rebatched, row_count
-from surgery.runtime.samples import Samples
+from surgery.graph.structure import Graph, Node
+from surgery.runtime.feeding import Batch, row_count
 from surgery.runtime.sessions import Session
-from surgery.runtime.synthetic import synthetic_samples
+from surgery.wording import listed
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
+_RANDOM |= {"RandomUniformLike"}
 
 
 class Budget(NamedTuple):
@@ -28,37 +33,90 @@ GLANCE = Budget(samples=64, seconds=2)
 
 
 def compare(
-    baseline: Version, edited: Version, samples: Samples | None, budget: Budget = UNLIMITED
+    baseline: Version,
+    edited: Version,
+    sampled: Sampled | None,
+    baseline_sampled: Sampled | None = None,
+    budget: Budget = UNLIMITED,
 ) -> Drift:
     drift = Drift()
     try:
-        samples = synthetic_samples(baseline.graph) if samples is None else samples
-        drift.available, drift.synthetic = len(samples), samples.synthetic
-        outputs = [[port.tensor for port in v.graph.main.outputs] for v in (baseline, edited)]
-        old, new = Session(baseline.graph, outputs[0]), Session(edited.graph, outputs[1])
-        source = _counted(batches(samples, baseline.graph), drift, budget)
-        for batch in rebatched(source, batch_size(baseline.graph)):
-            results = zip(outputs[1], old.run(batch.feed), new.run(batch.feed), strict=True)
-            classified = False
-            for tensor, *values in results:
-                before, after = (_without_padding(value, batch) for value in values)
-                drift.outputs.setdefault(tensor.name, TensorDrift(tensor.name)).add(before, after)
-                scores = class_scores(before), class_scores(after)
-                if scores[0] is not None and scores[1] is not None and not classified:
-                    drift.predictions.add(scores[0], scores[1], batch.labels)
-                    classified = True
+        _measure(
+            drift,
+            baseline,
+            edited,
+            sampled or synthetic_for(baseline, edited),
+            baseline_sampled,
+            budget,
+        )
     except RunError as error:
         drift.obstacle = str(error)
     return drift
 
 
-def _counted(source: Iterator[Batch], drift: Drift, budget: Budget) -> Iterator[Batch]:
+def _measure(
+    drift: Drift,
+    baseline: Version,
+    edited: Version,
+    sampled: Sampled,
+    baseline_sampled: Sampled | None,
+    budget: Budget,
+) -> None:
     deadline = time.monotonic() + budget.seconds
-    for batch in source:
-        drift.checked += 1
-        yield batch
+    drift.available, drift.synthetic = len(sampled.samples), sampled.samples.synthetic
+    pairs, unmatched = paired_outputs(baseline, edited)
+    if unmatched:
+        message = (
+            f"The baseline has nothing to compare {listed(repr(t.name) for t in unmatched)} with."
+        )
+        if len(pairs) < len(baseline.graph.main.outputs):
+            drift.obstacle = message
+        else:
+            drift.notes.append(message)
+    if not pairs:
+        return
+    old, new = (
+        Session(v.graph, [pair[at] for pair in pairs]) for at, v in enumerate((baseline, edited))
+    )
+    drift.outputs = {tensor.name: TensorDrift(tensor.name) for _, tensor in pairs}
+    for paired, drift.checked in paired_feeds(baseline, edited, sampled, baseline_sampled):
+        results = zip(old.run(paired.before), new.run(paired.after), strict=True)
+        values = [[_without_padding(value, paired.batch) for value in pair] for pair in results]
+        for (_, tensor), (before, after) in zip(pairs, values, strict=True):
+            drift.outputs[tensor.name].add(before, after)
+        _score(drift, values, paired.batch, sampled.samples.class_count)
         if drift.checked >= budget.samples or time.monotonic() > deadline:
-            return
+            break
+    if random := _random_nodes(baseline.graph):
+        drift.outputs = {
+            name: output for name, output in drift.outputs.items() if not output.max_abs
+        }
+        if len(drift.outputs) < len(pairs):
+            drift.obstacle = f"{random[0].label} draws random numbers, so any two runs differ."
+
+
+def _score(drift: Drift, values: list[list[Any]], batch: Batch, class_count: int | None) -> None:
+    """Score the first output that is a classification."""
+    for pair in values:
+        before, after = map(class_scores, pair)
+        if before is None or after is None or before.shape != after.shape:
+            continue
+        numbered = class_count in (None, before.shape[1])
+        drift.predictions.add(before, after, batch.labels if numbered else None)
+        if not numbered and drift.predictions.rows == len(before):
+            drift.notes.append(
+                f"No accuracy: {class_count} class folders cannot number the model's "
+                f"{before.shape[1]} classes. Pass images(..., classes=)."
+            )
+        return
+
+
+def _random_nodes(graph: Graph) -> list[Node]:
+    def is_training(node: Node) -> bool:
+        mode = node.inputs[2] if node.op == "Dropout" and len(node.inputs) > 2 else None
+        return mode is not None and analysis_of(graph).fact(mode).values != (False,)
+
+    return [n for n in index_of(graph).nodes.values() if n.op in _RANDOM or is_training(n)]
 
 
 def _without_padding(value: Any, batch: Batch) -> Any:

@@ -1,7 +1,8 @@
 """Builds the nodes that a function such as `lambda op, x: x * op.Sigmoid(x)` describes."""
 
 import dataclasses
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surgery.editing import arguments
@@ -12,7 +13,7 @@ from surgery.graph.inference import Inferred, infer
 from surgery.graph.schemas import Schema
 from surgery.graph.structure import Attribute, Body, Info, Node, Reference, Tensor, opset_of
 from surgery.graph.symbolic import Fact
-from surgery.graph.types import Array, Shape, dtype_name
+from surgery.graph.types import Array, Shape, dtype_code, dtype_name
 from surgery.graph.weights import Weight
 from surgery.wording import counted
 
@@ -43,7 +44,7 @@ class Value(Operand):
     @property
     def constant(self) -> Array | None:
         """The values, if this is a weight or a Constant."""
-        weight = self._draft.index.constant(self.tensor)
+        weight = self._draft.weight_of(self.tensor)
         return None if weight is None else weight.array()
 
     def __repr__(self) -> str:
@@ -120,6 +121,35 @@ class Builder:
                 tensors.append(self._cast_like(array, like))
         return tuple(tensors)
 
+    def tensor_of(self, result: Any, like: Tensor) -> Tensor:
+        """Resolve one result. A number or array becomes a constant with the dtype of `like`."""
+        if isinstance(result, Value):
+            return result.tensor
+        array = arguments.as_array(result)
+        dtype = self.draft.fact(like).type.dtype
+        return self._constant(array, dtype or arguments.constant_dtype(None, 0, array, {}, 0))
+
+    def call(
+        self, function: Any, operands: Sequence[Any], attributes: Mapping[str, Any], **named: Any
+    ) -> Any:
+        """Run a user's function, which takes no attributes from outside."""
+        if not callable(function):
+            raise EditError('give an operator, as "Relu", or a function, as lambda op, x: -x.')
+        if attributes:
+            raise EditError(
+                f"a function sets its own attributes, so leave out {next(iter(attributes))}=."
+            )
+        try:
+            inspect.signature(function).bind(self.op, *operands, **named)
+        except TypeError as error:
+            given = ", ".join(["op", *(getattr(x, "name", "None") for x in operands)])
+            raise EditError(f"the function cannot be called with ({given}): {error}.") from None
+        return function(self.op, *operands, **named)
+
+    def constant(self, array: Array) -> Value:
+        """Add a constant with the array's own dtype."""
+        return Value(self, self._constant(array, dtype_code(array.dtype)))
+
     def _constant(self, array: Array, dtype: int) -> Tensor:
         weight = Weight.of(arguments.converted(array, dtype))
         return self.draft.constant(self._body, weight, f"{self._stem}/constant")
@@ -162,16 +192,12 @@ class Builder:
         for result, output in zip(results, outputs, strict=False):
             if output is None:
                 continue
-            kind = self.draft.fact(output).type
-            if isinstance(result, Value):
-                source = result.tensor
-            else:
-                source = self._constant(arguments.as_array(result), kind.dtype or self._dtype)
+            source = self.tensor_of(result, like=output)
             if source not in made or source in adopted:
                 self.draft.bypass(output, adopted.get(source, source))
                 continue
             adopted[source] = output
-            if made[source].id in self._uninferred and kind.known:
+            if made[source].id in self._uninferred and self.draft.fact(output).type.known:
                 self._declare(output)
         return self.needed(adopted)
 

@@ -1,5 +1,7 @@
 """Turns a draft into a new graph, or refuses it: an edit applies wholly and adds no problem."""
 
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from surgery.editing.draft import Draft
@@ -8,9 +10,9 @@ from surgery.editing.tidying import inputs_at_any_depth, without_orphans, withou
 from surgery.errors import EditError
 from surgery.graph.analysis import Analysis, analysis_of
 from surgery.graph.index import index_of
-from surgery.graph.lineage import Change
+from surgery.graph.lineage import Change, Feed
 from surgery.graph.problems import problems_of
-from surgery.graph.structure import Graph, Port, Tensor
+from surgery.graph.structure import Function, Graph, Node, Port, Tensor
 from surgery.graph.types import Type
 from surgery.wording import listed
 
@@ -19,6 +21,9 @@ class Edited(NamedTuple):
     graph: Graph
     change: Change
 
+    def mapping_feeds(self, complete_feed: Callable[[Feed], Feed]) -> "Edited":
+        return Edited(self.graph, dataclasses.replace(self.change, complete_feed=complete_feed))
+
 
 def commit(draft: Draft, action: str, *, change_outputs: bool = False) -> Edited:
     """`action` finishes the sentence "Cannot ...", for a refusal."""
@@ -26,7 +31,7 @@ def commit(draft: Draft, action: str, *, change_outputs: bool = False) -> Edited
     graph = without_orphans(rebuilder.graph(), _suspects(draft, rebuilder), draft.index)
     graph = without_shadowing(graph, draft.index)
     change = Change(tuple(draft.rewrites), rebuilder.successors)
-    return checked(draft.graph, Edited(graph, change), action, change_outputs=change_outputs)
+    return checked(draft.parent, Edited(graph, change), action, change_outputs=change_outputs)
 
 
 def checked(parent: Graph, edited: Edited, action: str, *, change_outputs: bool) -> Edited:
@@ -39,31 +44,44 @@ def checked(parent: Graph, edited: Edited, action: str, *, change_outputs: bool)
     analysis = analysis_of.remember(graph, Analysis(graph, parent))
     _refuse_type_errors(parent, edited, action)
     retyped = set(analysis.retyped)
-    before = analysis_of(parent)
-    old_outputs = {port.tensor.name: port.tensor for port in parent.main.outputs}
-    for tensor, _ in graph.main.outputs:
-        if (old := old_outputs.get(tensor.name)) is None:
-            continue
-        was, now = before.type(old), analysis.type(tensor)
+    for tensor, was, now in _retyped_outputs(parent, edited):
         if was.conflicts(now) and not change_outputs:
             raise EditError(
                 f"Cannot {action}: the output {tensor.name!r} would change from {was} to {now}. "
                 "Pass change_outputs=True if that is what you want."
             )
-        if was != now:
-            retyped.add(tensor)
+        retyped.add(tensor)
     if retyped:
         graph = _redeclared(graph, retyped, change_outputs)
         analysis_of.remember(graph, analysis)
     return Edited(graph, edited.change)
 
 
+def _retyped_outputs(parent: Graph, edited: Edited) -> Iterator[tuple[Tensor, Type, Type]]:
+    """Yield the model's changed outputs, and a nested graph's if the node holding it hides that.
+
+    An If whose branches come to disagree, for one, merely has an output of unknown shape.
+    """
+    before, after = analysis_of(parent), analysis_of(edited.graph)
+    old_bodies, index = index_of(parent).bodies, index_of(edited.graph)
+    for key, body in index.bodies.items():
+        holder = index.owner.get(key)
+        shows = isinstance(holder, Node) and any(
+            before.type(t).conflicts(after.type(t)) for t in holder.writes
+        )
+        if key not in old_bodies or isinstance(holder, Function) or shows:
+            continue
+        earlier = {edited.change.successors.get(t.id, t.id): t for t, _ in old_bodies[key].outputs}
+        for tensor, _ in body.outputs:
+            if tensor.id in earlier and before.type(earlier[tensor.id]) != after.type(tensor):
+                yield tensor, before.type(earlier[tensor.id]), after.type(tensor)
+
+
 def _suspects(draft: Draft, rebuilder: Rebuilder) -> set[int]:
     """Return the ids of tensors that may have lost their last reader."""
     old_nodes = [draft.index.nodes[node_id] for node_id in draft.updated]
     tensors = [tensor for node in old_nodes for tensor in inputs_at_any_depth(node)]
-    tensors += [t for weights in draft.weights.values() for t in weights if t in draft.new_facts]
-    tensors += [t for nodes in draft.leading.values() for node in nodes for t in node.writes]
+    tensors += draft.maybe_orphans
     for body_id, fields in draft.body_fields.items():
         if "outputs" in fields:
             tensors += [port.tensor for port in draft.index.bodies[body_id].outputs]

@@ -20,8 +20,9 @@ from surgery.graph.wire import field
 class Draft:
     """Nodes and bodies are addressed by id, so any version of a record will do as an argument."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, parent: Graph | None = None) -> None:
+        """`parent` is the version being edited, if `graph` is that with other opsets."""
+        self.graph, self.parent = graph, parent or graph
         self.index = index_of(graph)
         self.updated: dict[int, Node | None] = {}
         self.ahead: dict[int, list[Node]] = defaultdict(list)
@@ -29,22 +30,27 @@ class Draft:
         self.leading: dict[int, list[Node]] = defaultdict(list)  # By body id, as are the next four.
         self.body_fields: dict[int, dict[str, Any]] = defaultdict(dict)
         self.weights: dict[int, dict[Tensor, Weight | None]] = defaultdict(dict)
-        self.declared: dict[int, dict[int, Info]] = defaultdict(dict)
+        self.declared: dict[int, dict[int, Info | None]] = defaultdict(dict)
         self.imports: dict[int, dict[str, int]] = defaultdict(dict)
         self.aliases: dict[Tensor, Tensor] = {}
         self.renamed: dict[Tensor, Tensor] = {}
         self.rewrites: list[Rewrite] = []
+        self.maybe_orphans: list[Tensor] = []  # Beyond the inputs of the nodes that change.
         self.new_facts: dict[Tensor, Fact] = {}
         self._new_names: set[str] = set()
+        self._new_weights: dict[Tensor, Weight] = {}
         self._suffixes: dict[str, int] = {}
         self._constants: dict[tuple[int, bytes], Tensor] = {}
 
     @functools.cached_property
     def analysis(self) -> Analysis:
-        return analysis_of(self.graph)
+        return analysis_of(self.parent)
 
     def fact(self, tensor: Tensor) -> Fact:
         return self.new_facts.get(tensor) or self.analysis.fact(tensor)
+
+    def weight_of(self, tensor: Tensor) -> Weight | None:
+        return self._new_weights.get(tensor) or self.index.constant(tensor)
 
     def unique_name(self, wanted: str) -> str:
         """Return a name that no node or tensor has, anywhere in the model."""
@@ -66,6 +72,8 @@ class Draft:
         if weight.blob is None and key in self._constants:
             return self._constants[key]
         tensor = self._constants[key] = self.new_tensor(wanted_name, Fact.of(weight))
+        self.maybe_orphans.append(tensor)
+        self._new_weights[tensor] = weight
         if self.index.function_of(body):  # Functions cannot hold initializers.
             self.leading[body.id].append(constant_node(tensor, weight))
         else:  # Before IR 4 an initializer is also an input, which a nested graph cannot gain.
@@ -89,7 +97,7 @@ class Draft:
 
     def rewrite(self, old: Sequence[Node], new: Sequence[Node]) -> None:
         """Put new nodes where the last of the old ones is."""
-        self.updated.update(dict.fromkeys([node.id for node in old]))
+        self.drop(old)
         self.ahead[old[-1].id] += new
         self.rewrites.append(Rewrite(tuple(old), tuple(new)))
 
@@ -106,9 +114,12 @@ class Draft:
 
 
 def constant_node(tensor: Tensor, weight: Weight) -> Node:
-    encoded = AttributeProto(name="value", type=AttributeProto.TENSOR).SerializeToString()
+    dense = Weight.of(weight.array()) if weight.sparse else weight
+    return Node("Constant", (), (tensor,), (tensor_attribute("value", dense),))
+
+
+def tensor_attribute(name: str, weight: Weight) -> Attribute:
+    encoded = AttributeProto(name=name, type=AttributeProto.TENSOR).SerializeToString()
     if weight.blob is None:
-        value = Attribute.shared(encoded + field(AttributeProto.T_FIELD_NUMBER, weight.header))
-    else:
-        value = Attribute("value", encoded, large=weight)
-    return Node("Constant", (), (tensor,), (value,))
+        return Attribute.shared(encoded + field(AttributeProto.T_FIELD_NUMBER, weight.header))
+    return Attribute(name, encoded, large=weight)

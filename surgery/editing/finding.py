@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from surgery.editing.notation import split_kind
-from surgery.errors import SurgeryError
+from surgery.errors import SurgeryError, did_you_mean
 from surgery.graph.inspection import NodeView
+from surgery.graph.schemas import first_versions
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Dim
 
@@ -108,3 +109,8 @@ def _dtype_text(dtype: Any) -> str:
         return "string" if dtype in ("string", str) else np.dtype(dtype).name
     except TypeError:
         raise SurgeryError(f"{dtype!r} is not a dtype. Use NumPy's names, as 'float32'.") from None
+
+
+def missing_op_hint(op: str, present: Collection[str]) -> str:
+    """Propose an operator of the model for one that looks misspelt."""
+    return "" if op in first_versions() or op in present else did_you_mean(op, present)

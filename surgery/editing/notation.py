@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from surgery.errors import EditError
 
+Replacement = str | Callable[..., Any]
+
 
 class Operators:
     """The `op` argument. Any attribute is an ONNX operator: `op.Relu(x)`.

@@ -40,6 +40,8 @@ class Rebuilder:
                 local = producer is not None and index.home(producer) is body
                 if local and root not in index.exits and root not in renamed:
                     renamed[root] = Tensor(old.name, root.id)
+                    if root.id in body.declared:  # The output's own entry now says it.
+                        draft.declared[body.id][root.id] = None
                 else:
                     self._trailing.setdefault(body.id, []).append(Node("Identity", (root,), (old,)))
                     del roots[old]
@@ -74,10 +76,14 @@ class Rebuilder:
         weights = self._weights(old)
         inputs = self._inputs(old, fields.get("inputs", old.inputs), weights)
         outputs = self._ports(fields.get("outputs", old.outputs))
-        declared = {**old.declared, **draft.declared[old.id]} if old.id in draft.declared else None
+        declared = old.declared
+        if stated := draft.declared.get(old.id):
+            declared = {
+                key: info for key, info in {**declared, **stated}.items() if info is not None
+            }
         same_nodes = tuple(nodes) == old.nodes
         same_ports = inputs == old.inputs and outputs == old.outputs
-        if same_nodes and same_ports and weights is old.weights and declared is None:
+        if same_nodes and same_ports and weights is old.weights and declared is old.declared:
             return old
         body = dataclasses.replace(
             old,
@@ -85,9 +91,9 @@ class Rebuilder:
             inputs=inputs,
             outputs=outputs,
             weights=weights,
-            declared=old.declared if declared is None else declared,
+            declared=declared,
         )
-        return self._with_annotations(old, body) if old.annotations else body
+        return with_live_annotations(old, body)
 
     def _node(self, node: Node) -> Node:
         swap = self._substitutes
@@ -124,9 +130,11 @@ class Rebuilder:
             return self._ports(ports)
         changes = self._draft.weights.get(old.id, {})
         gone = {t for t in old.weights if changes.get(t, t) is None or t in self._draft.aliases}
-        kept = self._ports(tuple(port for port in ports if port.tensor not in gone))
+        chosen = ports is not old.inputs  # The draft lists the inputs itself.
+        kept = self._ports(tuple(port for port in ports if chosen or port.tensor not in gone))
         listed = {
-            t: Port(t, info.retyped(weights[t].type) if t in changes else info) for t, info in kept
+            t: Port(t, info.retyped(weights[t].type) if changes.get(t) else info)
+            for t, info in kept
         }
         if self._draft.graph.ir_version < 4:
             listed |= {t: Port(t, Info.of(w.type)) for t, w in weights.items() if t not in listed}
@@ -138,19 +146,22 @@ class Rebuilder:
             return ports
         return tuple(Port(swap.get(tensor, tensor), info) for tensor, info in ports)
 
-    def _with_annotations(self, old: Body, body: Body) -> Body:
-        """Quantisation annotations go by name: follow renames, and drop those of what is gone."""
-        now = {tensor.id: tensor.name for tensor in body.defined()}
-        names = {tensor.name: now.get(tensor.id) for tensor in old.defined()}
-        kept = []
-        for encoded in old.annotations:
-            entry = TensorAnnotation.FromString(encoded)
-            if subject := names.get(entry.tensor_name, str(entry.tensor_name)):
-                entry.tensor_name = subject
-                for parameter in entry.quant_parameter_tensor_names:
-                    parameter.value = names.get(parameter.value) or str(parameter.value)
-                kept.append(entry.SerializeToString())
-        return dataclasses.replace(body, annotations=tuple(kept))
+
+def with_live_annotations(old: Body, body: Body) -> Body:
+    """Quantisation annotations go by name: follow renames, and drop those of what is gone."""
+    if not old.annotations:
+        return body
+    now = {tensor.id: tensor.name for tensor in body.defined()}
+    names = {tensor.name: now.get(tensor.id) for tensor in old.defined()}
+    kept = []
+    for encoded in old.annotations:
+        entry = TensorAnnotation.FromString(encoded)
+        if subject := names.get(entry.tensor_name, str(entry.tensor_name)):
+            entry.tensor_name = subject
+            for parameter in entry.quant_parameter_tensor_names:
+                parameter.value = names.get(parameter.value) or str(parameter.value)
+            kept.append(entry.SerializeToString())
+    return dataclasses.replace(body, annotations=tuple(kept))
 
 
 def _roots(aliases: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:

@@ -1,21 +1,18 @@
 """Replaces or removes the nodes at a site."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surgery.editing import arguments
 from surgery.editing.building import Builder
 from surgery.editing.draft import Draft
-from surgery.editing.notation import parameters_of, split_kind
+from surgery.editing.notation import Replacement, parameters_of, split_kind
 from surgery.editing.sites import Site
 from surgery.errors import EditError
 from surgery.graph import schemas
 from surgery.graph.inspection import NodeView
-from surgery.graph.structure import Tensor, opset_of
-from surgery.wording import counted
-
-Replacement = str | Callable[..., Any]
+from surgery.graph.structure import Node, Tensor, opset_of
 
 
 def replace(
@@ -24,35 +21,37 @@ def replace(
     replacement: Replacement,
     attributes: Mapping[str, Any],
     inputs: Sequence[int | str] | None = None,
+    keep_shared: bool = False,
 ) -> None:
     builder = site.builder(draft)
     chosen = None if inputs is None else [site.position_of(draft.index, entry) for entry in inputs]
+    pattern = site.pattern
+    if (
+        pattern
+        and pattern.fused
+        and replacement == pattern.stands_for
+        and not (attributes or chosen)
+    ):
+        replacement = pattern.fused
     if isinstance(replacement, str):
         result = _apply_operator(builder, site, replacement, attributes, chosen)
-    elif not callable(replacement):
-        raise EditError('give an operator, as "Relu", or a function, as lambda op, x: op.Relu(x).')
-    elif attributes:
-        raise EditError(
-            f"a function sets its own attributes, so leave out {next(iter(attributes))}=."
-        )
     else:
-        result = _apply_function(builder, site, replacement, chosen)
+        result = _apply_function(builder, site, replacement, attributes, chosen)
     nodes = builder.finish(result, site.outputs)
-    root = site.root
-    # The last node stands for the old one, so deny lists and scripts still find it by name.
-    nodes = [
-        dataclasses.replace(
-            node,
-            name=root.name if node is nodes[-1] or not root.name else node.name,
-            rest=root.rest,
-        )
-        for node in nodes
-    ]
-    _take_out(draft, site)
-    draft.rewrite(site.nodes, nodes)
+    put_in_place(draft, _unshared(draft, site, keep_shared), nodes)
 
 
-def remove(draft: Draft, site: Site, keep: int | str | None) -> None:
+def put_in_place(draft: Draft, old: Sequence[Node], new: Sequence[Node]) -> None:
+    """New nodes inherit the metadata, and the last one the name, which deny lists go by."""
+    root = old[-1]
+    names = [root.name if node is new[-1] or not root.name else node.name for node in new]
+    pairs = zip(new, names, strict=True)
+    draft.rewrite(
+        old, [dataclasses.replace(node, name=name, rest=root.rest) for node, name in pairs]
+    )
+
+
+def remove(draft: Draft, site: Site, keep: int | str | None, keep_shared: bool = False) -> None:
     index = draft.index
     used = [tensor for tensor in site.outputs if tensor and index.is_used(tensor)]
     if extra := [tensor for tensor in used if tensor is not site.outputs[0]]:
@@ -62,21 +61,24 @@ def remove(draft: Draft, site: Site, keep: int | str | None) -> None:
         )
     if used:
         draft.bypass(used[0], _surviving_input(draft, site, keep))
-    _take_out(draft, site)
-    draft.rewrite(site.nodes, [])
+    draft.rewrite(_unshared(draft, site, keep_shared), [])
 
 
-def _take_out(draft: Draft, site: Site) -> None:
-    """Refuse if a result from inside a match is needed elsewhere."""
-    index, inside = draft.index, {node.id for node in site.nodes}
-    for node in site.nodes if len(site.nodes) > 1 else ():
+def _unshared(draft: Draft, site: Site, keep_shared: bool) -> list[Node]:
+    """Return the nodes to take out. One that is also needed outside the match stays, if allowed."""
+    index, leaving = draft.index, set(site.nodes)
+    for node in reversed(site.nodes):
         for tensor in set(node.writes).difference(site.outputs):
-            outside = [n.label for n in index.readers.get(tensor, ()) if n.id not in inside]
-            if outside or tensor in index.exits:
+            outside = [n.label for n in index.readers.get(tensor, ()) if n not in leaving]
+            if not outside and tensor not in index.exits:
+                continue
+            if not keep_shared or not set(site.outputs).isdisjoint(node.writes):
                 raise EditError(
                     f"{node.label} also feeds {outside[0] if outside else 'an output'}. Include "
-                    "that in the pattern, or return this tensor from it too."
+                    "that in the pattern, or pass keep_shared=True to keep the intermediate."
                 )
+            leaving.discard(node)
+    return [node for node in site.nodes if node in leaving]
 
 
 def _surviving_input(draft: Draft, site: Site, keep: int | str | None) -> Tensor:
@@ -153,32 +155,38 @@ def _fitting(draft: Draft, site: Site, taker: str, capacity: int) -> list[int]:
 
 
 def _apply_function(
-    builder: Builder, site: Site, function: Callable[..., Any], chosen: list[int] | None
+    builder: Builder,
+    site: Site,
+    function: Any,
+    attributes: Mapping[str, Any],
+    chosen: list[int] | None,
 ) -> Any:
+    """Parameters named as in the pattern get those variables; otherwise inputs go in order."""
+    if not callable(function):
+        return builder.call(function, [], attributes)
     required, optional, takes_any, keywords = parameters_of(function)
-    names, wanted = site.names or (), [*required, *optional]
-    by_name = bool(names and required) and not takes_any and set(required) <= set(names)
-    if chosen is None and by_name:
-        chosen = [names.index(name) for name in required]
-    elif chosen is None:
-        capacity = len(site.inputs) if takes_any else len(wanted)
+    draft, names = builder.draft, site.names or ()
+    known = {name: builder.value(site.inputs[at]) for at, name in enumerate(names)}
+    known |= site.settings or {}
+    named = {
+        name: known[name] if name in known else _keyword(draft, site, name) for name in keywords
+    }
+    if chosen is None and required and not takes_any and set(required) <= set(names):
+        named |= {name: known[name] for name in optional if name in known}
+        return builder.call(function, [known[name] for name in required], attributes, **named)
+    if chosen is None:
+        capacity = len(site.inputs) if takes_any else len(required)
         chosen = list(range(min(capacity, len(site.inputs))))
-        if 0 < capacity < len(site.data_positions(builder.draft.index)):
-            chosen = _fitting(builder.draft, site, "the function", capacity)
+        if 0 < capacity < len(site.data_positions(draft.index)):
+            chosen = _fitting(draft, site, "the function", capacity)
     operands = [builder.value(site.inputs[at]) for at in chosen]
-    index = builder.draft.index
-    schema = schemas.schema_of(site.root, index.opsets(index.home(site.root)))
-    most = max(len(operands), schema.max_input if schema and site.names is None else 0)
-    if len(required) > most or (len(operands) > len(wanted) and not takes_any):
-        raise EditError(
-            f"the function takes {counted(len(required), 'tensor')} after op, and gets "
-            f"{len(operands)} ({site.describe_inputs(chosen)})."
-        )
-    operands += [None] * (len(required) - len(operands))
-    named = {name: _keyword(builder.draft, site, name) for name in keywords}
-    if by_name:
-        named |= {n: builder.value(site.inputs[names.index(n)]) for n in optional if n in names}
-    return function(builder.op, *operands, **named)
+    schema = schemas.schema_of(site.root, draft.index.opsets(draft.index.home(site.root)))
+    if schema and site.names is None:
+        formal = schemas.input_names(schema)
+        present = dict(zip(formal, site.inputs, strict=False))
+        named |= {name: builder.value(present[name]) for name in optional if name in present}
+        operands += [None] * (min(len(required), len(formal)) - len(operands))
+    return builder.call(function, operands, attributes, **named)
 
 
 def _keyword(draft: Draft, site: Site, name: str) -> Any:

@@ -1,11 +1,12 @@
 """A place in a graph that can be edited: one node, or the nodes of one match."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from surgery.editing.building import Builder
 from surgery.editing.draft import Draft
+from surgery.editing.patterns import Pattern
 from surgery.errors import EditError
 from surgery.graph import schemas
 from surgery.graph.index import Index
@@ -21,6 +22,8 @@ class Site(NamedTuple):
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor | None, ...]
     names: tuple[str, ...] | None = None
+    settings: Mapping[str, Any] | None = None  # Variables that matched an attribute.
+    pattern: Pattern | None = None
 
     @staticmethod
     def of(node: Node) -> "Site":
@@ -33,6 +36,17 @@ class Site(NamedTuple):
     @property
     def label(self) -> str:
         return self.root.label if len(self.nodes) == 1 else f"the match at {self.root.label}"
+
+    @property
+    def title(self) -> str:
+        """What kind of thing this is, for the description of an edit."""
+        if self.pattern is None:
+            return self.root.op
+        return (
+            f"spelt-out {self.pattern.name}"
+            if self.pattern.stands_for
+            else "matched " + self.root.op
+        )
 
     def builder(self, draft: Draft) -> Builder:
         first = next(filter(None, self.outputs), None)

@@ -35,7 +35,7 @@ def without_orphans(graph: Graph, suspects: set[int], before: Index) -> Graph:
                 pending += [freed for freed in released if not uses[freed]]
         if draft.updated or draft.weights:
             graph = Rebuilder(draft).graph()
-    return _without_uncalled_functions(graph, before)
+    return without_uncalled_functions(graph, before)
 
 
 def inputs_at_any_depth(node: Node) -> list[Tensor]:
@@ -53,7 +53,7 @@ def _annotated_parameters(index: Index) -> Iterable[int]:
             yield from (tensor.id for tensor in body.weights if tensor.name in names)
 
 
-def _without_uncalled_functions(graph: Graph, before: Index) -> Graph:
+def without_uncalled_functions(graph: Graph, before: Index) -> Graph:
     while graph.functions:
         calls = index_of(graph).calls
         kept = tuple(f for f in graph.functions if f.key in calls or f.key not in before.calls)
@@ -82,19 +82,23 @@ def without_shadowing(graph: Graph, before: Index) -> Graph:
 
 
 def _shadowing(index: Index) -> list[tuple[Tensor, bool]]:
-    """List nested tensors named like an outer one, and whether their body reads that one too."""
+    """List nested tensors named like an outer one, and whether their body reads that one too.
+
+    Later outer tensors count as well, as onnxruntime may sort them first.
+    """
     found = []
 
-    def visit(body: Body, outer: list[set[str]]) -> None:
+    def visit(body: Body, outer: list[tuple[set[str], Node]]) -> None:
         captured = {tensor.name for tensor in body.captured} if outer else set()
         for tensor in body.defined() if outer else ():
-            if tensor.name in captured or any(tensor.name in names for names in outer):
+            holders = [holder for names, holder in outer if tensor.name in names]
+            taken = any(tensor.name not in [t.name for t in holder.writes] for holder in holders)
+            if taken or tensor.name in captured:
                 found.append((tensor, tensor.name in captured))
-        visible = {tensor.name for tensor in (*body.weights, *(p.tensor for p in body.inputs))}
+        names = {tensor.name for tensor in body.defined()}
         for node in body.nodes:
             for inner in node.bodies:
-                visit(inner, [*outer, visible])
-            visible.update([tensor.name for tensor in node.outputs if tensor])
+                visit(inner, [*outer, (names, node)])
 
     for root in (index.main, *(function.body for function in index.functions.values())):
         visit(root, [])

@@ -58,6 +58,10 @@ class Analysis:
     def type(self, tensor: Tensor | None) -> Type:
         return self.facts.get(tensor.id, _NOTHING).type if tensor else UNKNOWN
 
+    def inputs_for(self, node: Node) -> tuple[Fact | None, ...]:
+        """Return what a node is inferred from. A subclass may try out other inputs here."""
+        return tuple([self.facts.get(t.id, _NOTHING) if t else None for t in node.inputs])
+
     def _walk(self, body: Body, given: Sequence[Type | Fact], frame: _Frame) -> list[Fact]:
         unedited = self._unedited if body is self._index.main else None
         for at, (tensor, info) in enumerate(body.feeds):
@@ -79,8 +83,7 @@ class Analysis:
                 and not (node.bodies or self._index.callee(node))
             ):
                 continue
-            inputs = tuple([self.facts.get(t.id, _NOTHING) if t else None for t in node.inputs])
-            outputs, error = self._infer(node, inputs, frame)
+            outputs, error = self._infer(node, self.inputs_for(node), frame)
             self._record_error(node, error, frame)
             trusted = not self._old or not self._has_outdated_input(node)
             for made, fact in zip(node.outputs, outputs, strict=True):
@@ -158,7 +161,8 @@ class Analysis:
         return tensor.id in self._old and not self._old[tensor.id].type.covers(kind)
 
     def _has_outdated_input(self, node: Node) -> bool:
-        if not self._outdated.isdisjoint(node.reads):
+        results = [port.tensor for body in node.bodies for port in body.outputs]
+        if not self._outdated.isdisjoint([*node.reads, *results]):
             return True
         old = self._old_nodes.get(node.id)
         pairs = zip(old.inputs, node.inputs, strict=False) if old and old is not node else ()

@@ -185,10 +185,11 @@ class Index:
             named.setdefault(tensor.name, []).append(tensor)
         return named
 
-    def tensor(self, name: str) -> Tensor:
-        """Find a tensor by name, in the main graph first."""
-        found = self.named.get(name, [])
-        found = [tensor for tensor in found if self.defined_in.get(tensor) is self.main] or found
+    def tensor(self, name: str, near: Body | None = None) -> Tensor:
+        """Find a tensor by name: in the given body first, and then in the main graph."""
+        found = self.named.get(name, []) if isinstance(name, str) else []
+        for body in filter(None, (near, self.main)):
+            found = [tensor for tensor in found if self.defined_in.get(tensor) is body] or found
         if len(found) == 1:
             return found[0]
         if found:

@@ -1,16 +1,19 @@
 """Read-only views of nodes and tensors, as users see them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+from surgery.errors import SurgeryError, did_you_mean
 from surgery.graph import schemas
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.problems import Fault
 from surgery.graph.structure import Body, Graph, Node, Tensor
-from surgery.graph.types import Shape, Type, dtype_name
+from surgery.graph.types import Array, Shape, Type, dtype_name
 from surgery.graph.weights import Weight
+from surgery.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,46 @@ class NodeView:
 
     def __repr__(self) -> str:
         return f"<{self._node.label}>"
+
+
+class WeightsView(Mapping[str, Array]):
+    """The weights of one version, by name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._index = index_of(graph)
+
+    def __getitem__(self, name: str) -> Array:
+        weight = self._index.constant(self._index.tensor(name)) if name in self else None
+        if weight is None:
+            raise _NoSuchWeightError(f"There is no weight {name!r}.{did_you_mean(str(name), self)}")
+        return weight.array()
+
+    def __contains__(self, name: object) -> bool:
+        return any(map(self._index.constant, self._index.named.get(str(name), ())))
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._index.named if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<{counted(len(self), 'weight')}: {listed(self)}>"
+
+
+class _NoSuchWeightError(SurgeryError, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+class Problem:
+    """A fault: its `kind`, and its `nodes`, which for a cycle are in the order that data flows."""
+
+    def __init__(self, graph: Graph, fault: Fault) -> None:
+        self.kind, self.message = fault.kind, str(fault)
+        self.nodes = [NodeView(graph, node) for node in fault.nodes]
+
+    def __repr__(self) -> str:
+        return self.message
 
 
 def tensor_view(graph: Graph, tensor: Tensor) -> TensorView:

@@ -1,6 +1,6 @@
 """Versions, and the one record of each edit that diff, drift, scripts and views all read."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,13 @@ class Change:
     successors: Mapping[int, int] = field(default_factory=dict)  # Tensor ids, old to new.
     # Where the inputs changed meaning: adds to a feed what either side of the edit lacks.
     complete_feed: Callable[[Feed], Feed] | None = None
+
+
+def followed(tensor_id: int, changes: Iterable[Change]) -> int:
+    """Return the id of the tensor that stands for this one after some edits."""
+    for change in changes:
+        tensor_id = change.successors.get(tensor_id, tensor_id)
+    return tensor_id
 
 
 @dataclass(frozen=True, eq=False, repr=False)

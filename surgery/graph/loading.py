@@ -1,5 +1,6 @@
 """Reads a model from a file, bytes or a proto, without holding its weights in memory."""
 
+import copy
 import io
 import os
 import uuid
@@ -7,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, SparseTensorProto, TensorProto
 
 from surgery.errors import LoadError, did_you_mean
 from surgery.graph import wire
@@ -21,6 +22,8 @@ from surgery.graph.weights import Weight
 
 # Larger files are read in place: copying one would take longer than editing and saving it.
 COPY_LIMIT_BYTES = 1 << 30
+# Some exporters write one small file per weight, more than can be held open.
+_READ_WHOLE_BYTES = 1 << 20
 _STAND_IN = uuid.uuid4().hex  # A key that no file holds.
 
 
@@ -42,6 +45,17 @@ def load_graph(source: str | os.PathLike[str] | bytes | ModelProto) -> Graph:
             f"Cannot read {error.filename or path}: {error.strerror}. Check the path and its "
             "permissions."
         ) from error
+
+
+def read_tensor(source: TensorProto | SparseTensorProto) -> Weight:
+    """Make a weight from a copy of a proto, less its name."""
+    proto = copy.copy(source)
+    if isinstance(proto, SparseTensorProto):
+        proto.values.ClearField("name")
+        return Weight.inline(proto)
+    name = proto.name
+    proto.ClearField("name")
+    return _Loader("the graph", b"").read_weight(proto, name)
 
 
 def _existing_file(path: Path) -> Path:
@@ -86,13 +100,13 @@ class _Loader:
                 "Export or download it again."
             )
         try:
-            graph = decode_model(proto, self._read_weight)
+            graph = decode_model(proto, self.read_weight)
         except wire.MalformedError as error:
             raise LoadError(f"{self._title} is damaged: {error}. Export it again.") from None
         make_private(filter(_worth_copying, self._blobs))
         return graph
 
-    def _read_weight(self, proto: TensorProto, name: str) -> Weight:
+    def read_weight(self, proto: TensorProto, name: str) -> Weight:
         kind = Type(proto.data_type, tuple(proto.dims))
         if dtype_name(kind.dtype) == "?":
             raise LoadError(
@@ -122,8 +136,7 @@ class _Loader:
         location = entries.get("location", "")
         if location not in self._data_files:
             path = self._data_path(name, location)
-            # Some exporters write one file per weight, more than can be held open.
-            small = path.stat().st_size < 1 << 20
+            small = path.stat().st_size < _READ_WHOLE_BYTES
             self._data_files[location] = path.read_bytes() if small else OpenFile(path)
         home = self._data_files[location]
         size = len(Blob(home))

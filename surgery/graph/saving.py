@@ -33,6 +33,11 @@ def to_proto(graph: Graph) -> ModelProto:
     return ModelProto.FromString(wire.join(chunks))
 
 
+def fingerprint(graph: Graph) -> bytes:
+    """Return bytes that are equal for versions that would be saved alike."""
+    return wire.join(Encoder(lambda _, blob: (blob.digest.hex(), 0)).model(graph))
+
+
 def save_graph(graph: Graph, path: Path, external_data: bool | None) -> None:
     """By default weights are stored as they were loaded, or all outside if they pass 2 GB."""
     if problems := problems_of(graph):

@@ -2,11 +2,14 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 from onnx import TensorProto, TypeProto, helper
+
+from surgery.errors import EditError
 
 Array = npt.NDArray[Any]
 Dim = int | str | None
@@ -95,6 +98,16 @@ def shape_text(shape: Shape) -> str:
     return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
 
 
+def parse_shape(dims: Iterable[Any]) -> Shape:
+    """Read a shape as users write it: -1 and None mean any size."""
+    shape: list[Dim] = []
+    for dim in dims:
+        if not isinstance(dim, int | np.integer | str | None) or isinstance(dim, bool):
+            raise EditError(f"A dim is a whole number, a name or None, not {dim!r}.")
+        shape.append(dim if isinstance(dim, str | None) else int(dim) if dim >= 0 else None)
+    return tuple(shape)
+
+
 def numpy_dtype(dtype: int) -> np.dtype[Any]:
     return helper.tensor_dtype_to_np_dtype(dtype)
 
@@ -109,7 +122,8 @@ def dtype_name(dtype: int) -> str:
 
 def dtype_code(dtype: npt.DTypeLike) -> int:
     """Return the ONNX element type of a NumPy dtype."""
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    is_text = isinstance(dtype, str) and dtype == "string"
+    return TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def is_float(dtype: int) -> bool:

@@ -1,13 +1,16 @@
-"""Walks along the edges of one body, without recursion."""
+"""Walks along the edges of a graph, without recursion. Results are in graph order."""
 
 from collections.abc import Collection, Iterable
 
-from surgery.graph.structure import Body, Node, Tensor
+from surgery.graph.index import Index
+from surgery.graph.structure import Node, Tensor
 
 
-def upstream(body: Body, tensors: Iterable[Tensor], stop_at: Collection[Tensor] = ()) -> list[Node]:
-    """Return, in graph order, the nodes that some tensors depend on."""
-    producer = {tensor: node for node in body.nodes for tensor in node.outputs if tensor}
+def upstream(
+    index: Index, tensors: Iterable[Tensor], stop_at: Collection[Tensor] = ()
+) -> list[Node]:
+    """Return the nodes that some tensors depend on."""
+    producer = index.producer
     found: set[Node] = set()
     pending = list(tensors)
     while pending:
@@ -16,4 +19,26 @@ def upstream(body: Body, tensors: Iterable[Tensor], stop_at: Collection[Tensor] 
         if node and node not in found:
             found.add(node)
             pending += node.reads
-    return [node for node in body.nodes if node in found]
+    return in_graph_order(index, found)
+
+
+def downstream(index: Index, tensors: Iterable[Tensor]) -> list[Node]:
+    """Return the nodes that depend on some tensors, through the nodes that hold bodies too."""
+    found: set[Node] = set()
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        holder = index.owner.get(index.exits[tensor].id) if tensor in index.exits else None
+        for node in (
+            *index.readers.get(tensor, ()),
+            *([holder] if isinstance(holder, Node) else []),
+        ):
+            if node not in found:
+                found.add(node)
+                pending += node.writes
+    return in_graph_order(index, found)
+
+
+def in_graph_order(index: Index, nodes: Iterable[Node]) -> list[Node]:
+    position = index.position
+    return sorted(nodes, key=lambda node: position[node.id])

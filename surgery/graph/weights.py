@@ -42,6 +42,14 @@ class Weight:
         dtype = proto.values.data_type if isinstance(proto, SparseTensorProto) else proto.data_type
         return Weight(Type(dtype, tuple(proto.dims)), proto.SerializeToString(), sparse=sparse)
 
+    def with_values(self, array: Array) -> "Weight":
+        """Return a weight with other values, and this one's doc string, metadata and storage."""
+        new = Weight.of(array)
+        old = TensorProto() if self.sparse else TensorProto.FromString(self.header)
+        notes = TensorProto(doc_string=old.doc_string or None, metadata_props=old.metadata_props)
+        header = new.header + notes.SerializeToString()
+        return Weight(new.type, header, new.blob, external=self.external)
+
     @property
     def count(self) -> int:
         return self.type.elements or 0

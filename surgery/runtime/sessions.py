@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from surgery.errors import RunError
@@ -18,6 +19,7 @@ from surgery.graph.storage import Blob, OpenFile, make_private, private_folder
 from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
 from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
+from surgery.runtime.feeding import batch_size, row_count
 
 _FATAL_ONLY = 4
 _INITIALIZERS_NEED_NO_LISTING = 4
@@ -49,6 +51,7 @@ class Session:
         make_private(blob for blob in blobs if len(blob) > wire.INLINE_BYTES)
         self._encoder = _EncoderById(_locate)
         self._outputs = [self._encoder.tensor_name(tensor) for tensor in outputs]
+        self._batch_size = batch_size(part)
         self._graph = part  # Keeps the mapped files in place.
         model = wire.join(self._encoder.model(part))
         try:
@@ -59,6 +62,21 @@ class Session:
             raise RunError(f"onnxruntime cannot open the model: {self._explain(error)}") from error
 
     def run(self, feed: Feed) -> list[Any]:
+        """More rows than the model's batch size are run in parts, and the results joined."""
+        feed = {tensor.id: feed[tensor.id] for tensor in self.inputs}
+        size, rows = self._batch_size, row_count(feed)
+        if not size or rows <= size or rows % size:
+            return self._run(feed)
+        starts = range(0, rows, size)
+        runs = [self._run({key: x[at : at + size] for key, x in feed.items()}) for at in starts]
+        try:
+            return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
+        except ValueError:
+            raise RunError(
+                "An output has no batch axis, so batch sizes cannot be compared."
+            ) from None
+
+    def _run(self, feed: Feed) -> list[Any]:
         named = {self._encoder.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
         try:
             return list(self._session.run(self._outputs, named))
@@ -77,7 +95,7 @@ class Session:
 
 def _part(graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor]) -> Graph:
     main, analysis = graph.main, analysis_of(graph)
-    nodes = upstream(main, outputs, stop_at=given)
+    nodes = upstream(index_of(graph), outputs, stop_at=given)
     read = dict.fromkeys([*(tensor for node in nodes for tensor in node.reads), *outputs])
     made = {tensor for node in nodes for tensor in node.outputs}
     weights = {t: main.weights[t] for t in read if t in main.weights and t not in given}

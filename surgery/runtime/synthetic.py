@@ -1,54 +1,74 @@
 """Seeded inputs for when the user gives none."""
 
+import dataclasses
+
 import numpy as np
 from onnx import TensorProto, TypeProto
 
 from surgery.errors import RunError
-from surgery.graph.structure import Graph
+from surgery.graph.analysis import Analysis, analysis_of
+from surgery.graph.structure import Graph, Info, Port
 from surgery.graph.types import Array, Type, decode_type, is_float, numpy_dtype
 from surgery.runtime.samples import Samples
 
 COUNT = 4
-_FREE_SIZE = 32  # Image networks need a multiple of their total stride.
+# Sizes to try for named and for anonymous dims. Image networks need a multiple of their stride.
+_FREE_SIZES = [(32, 32), (32, 1), (224, 224), (1, 1)]
 
 
 def synthetic_samples(graph: Graph) -> Samples:
     generator = np.random.default_rng(0)
-    ports = graph.main.feeds
-    leading = {
-        info.type.shape[0]
-        for _, info in ports
-        if len(info.type.shape or ()) > 1 and info.type.shape
-    }
 
-    def make(name: str, kind: Type) -> Array | list[Array]:
+    def value(name: str, kind: Type) -> Array | list[Array]:
         if kind.container:
             element = TypeProto.FromString(kind.container).sequence_type.elem_type
-            kind = decode_type(element.SerializeToString())
-            if kind.dtype:
-                return [tensor(name, kind), tensor(name, kind)]
+            inner = _sized(decode_type(element.SerializeToString()), set(), *_FREE_SIZES[0])
+            return [tensor(name, inner), tensor(name, inner)]
         return tensor(name, kind)
 
     def tensor(name: str, kind: Type) -> Array:
-        if not kind.dtype or kind.shape is None:
-            raise RunError(f"Input {name!r} is {kind}, which cannot be made up. Give samples.")
-        sizes = [
-            dim
-            if isinstance(dim, int)
-            else 1
-            if (dim in leading if dim else at == 0)
-            else _FREE_SIZE
-            for at, dim in enumerate(kind.shape)
-        ]
+        if not kind.dtype or kind.sizes is None:
+            raise RunError(f"The type of input {name!r} is too vague to make it up. Give samples.")
         if is_float(kind.dtype):
-            return generator.standard_normal(sizes, np.float32).astype(numpy_dtype(kind.dtype))
-        numbers = generator.integers(0, 256 if kind.dtype == TensorProto.UINT8 else 2, sizes)
+            return generator.standard_normal(kind.sizes, np.float32).astype(numpy_dtype(kind.dtype))
+        numbers = generator.integers(0, 256 if kind.dtype == TensorProto.UINT8 else 2, kind.sizes)
         if kind.dtype == TensorProto.STRING:
             return np.asarray(numbers).astype(str).astype(object)
         return np.asarray(numbers).astype(numpy_dtype(kind.dtype))
 
-    samples = Samples(
-        [{t.name: make(t.name, info.type) for t, info in ports} for _ in range(COUNT)]
-    )
+    ports = _static_inputs(graph)
+    samples = Samples([{t.name: value(t.name, i.type) for t, i in ports} for _ in range(COUNT)])
     samples.synthetic = True
     return samples
+
+
+def _static_inputs(graph: Graph) -> list[Port]:
+    """Give free dims the first sizes with which shape inference finds no new fault."""
+    feeds = graph.main.feeds
+    shapes = [info.type.shape or () for _, info in feeds]
+    batch_names = {shape[0] for shape in shapes if len(shape) > 1 and isinstance(shape[0], str)}
+    options = [
+        [Port(t, Info.of(_sized(info.type, batch_names, *sizes))) for t, info in feeds]
+        for sizes in _FREE_SIZES
+    ]
+    if options[0] == options[-1]:
+        return options[0]
+    faults = analysis_of(graph).errors.keys()
+    for ports in options:
+        sized = dataclasses.replace(
+            graph, main=dataclasses.replace(graph.main, inputs=tuple(ports))
+        )
+        if Analysis(sized, graph).errors.keys() <= faults:
+            return ports
+    return options[0]
+
+
+def _sized(kind: Type, batch_names: set[str], named: int, anonymous: int) -> Type:
+    def size(at: int, dim: str | None) -> int:
+        is_batch = dim in batch_names if dim else at == 0
+        return 1 if is_batch else named if dim else anonymous
+
+    if kind.shape is None:
+        return kind
+    dims = (dim if isinstance(dim, int) else size(at, dim) for at, dim in enumerate(kind.shape))
+    return kind._replace(shape=tuple(dims))

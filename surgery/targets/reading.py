@@ -91,7 +91,9 @@ class _ProfileReader:
         self._only(data, _KEYS, "")
         limits: dict[str, Any] = self._get(data, "limits", {})
         self._only(limits, _LIMITS, "limits.")
-        target = Target(self._path.stem)
+        target = Target(
+            self._path.stem, self._path.stem if self._path.parent == _FOLDER else str(self._path)
+        )
         partitioner = self._get(data, "partitioner", target.partitioner)
         self._only([partitioner], PARTITIONERS, "partitioner = ")
         rules: dict[str, Any] = self._get(data, "rules", {})

@@ -51,6 +51,7 @@ class Target:
     """An accelerator: what it takes, and how its runtime forms subgraphs."""
 
     name: str
+    source: str = ""  # The name or path that finds this target again.
     title: str = ""
     sources: tuple[str, ...] = ()
     partitioner: str = "onnxruntime"

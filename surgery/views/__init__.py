@@ -4,10 +4,11 @@ from surgery.display import html_of
 from surgery.drift.report import Drift
 from surgery.editing.diffing import Diff
 from surgery.targets.offload import Offload
+from surgery.views.diff import diff_card
 from surgery.views.drift import drift_card
-from surgery.views.markup import fragment, tag
+from surgery.views.markup import fragment
 from surgery.views.offload import offload_card
 
-html_of.register(Diff, lambda diff: fragment(tag("div.card", diff)))
+html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
 html_of.register(Offload, lambda offload: fragment(offload_card(offload)))

@@ -11,7 +11,9 @@ from surgery.targets.offload import Offload
 from surgery.wording import columns, counted
 
 
-def node_rows(graph: Graph, nodes: Iterable[Node], offload: Offload | None) -> list[list[str]]:
+def node_rows(
+    graph: Graph, nodes: Iterable[Node], offload: Offload | None, outputs: bool = True
+) -> list[list[str]]:
     """Return a row of headings, then a row per node. Columns with nothing to say are left out."""
     index, analysis = index_of(graph), analysis_of(graph)
     placement: dict[int, str] = {}
@@ -25,7 +27,7 @@ def node_rows(graph: Graph, nodes: Iterable[Node], offload: Offload | None) -> l
             node.kind,
             node.name,
             index.scope(index.home(node)),
-            ", ".join(tensor.name for tensor in node.writes),
+            ", ".join(tensor.name for tensor in node.writes if outputs or not node.name),
             ", ".join(str(analysis.type(tensor)) for tensor in node.writes),
             placement.get(node.id, ""),
         ]

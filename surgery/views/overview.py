@@ -58,7 +58,7 @@ def overview_html(overview: Overview) -> Markup:
         tag(
             "div.columns",
             tag("div.panels", *panels),
-            figure(graph, offload, overview.highlighted, "new in this edit"),
+            figure(graph, offload, overview.highlighted, "new or changed"),
         ),
     )
 

@@ -61,3 +61,21 @@ def hardswish(x):
 
 def exact_hardswish(op, x):
     return x * op.HardSigmoid(x, alpha=1 / 6)
+
+
+def all_nodes(model):
+    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while pending:
+        yield (node := pending.pop())
+        pending += [inner for attribute in node.attribute for inner in attribute.g.node]
+
+
+def names(nodes):
+    return [node.name for node in nodes]
+
+
+def replayed(model):
+    """Run a model's script on its original."""
+    namespace = {}
+    exec(model.to_script(), namespace)
+    return namespace["edit"](model.original)

@@ -1,0 +1,302 @@
+"""The operators whose meaning, and not only whose form, differs between opsets.
+
+An adapter adjusts the call and returns None, or returns what to compute in its place.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from surgery.editing.opsets.call import Call
+from surgery.errors import EditError
+
+
+def _softmax(call: Call) -> Any:
+    """Before opset 13 these work on all axes from `axis` on, flattened."""
+    axis, op = call.get("axis"), call.op
+    if not (call.gains(13) or call.loses(13)) or axis == -1:
+        return None
+    apply, last = getattr(op, call.schema.name), call.rank - 1
+    axis %= call.rank
+    if axis == last:
+        return None
+    if call.gains(13):
+        flat = apply(op.Flatten(call.x, axis=axis), axis=1)
+        return op.Reshape(flat, _shape_of(call))
+    order = [*range(axis), last, *range(axis + 1, last), axis]
+    return op.Transpose(apply(op.Transpose(call.x, perm=order), axis=last), perm=order)
+
+
+def _shape_of(call: Call) -> Any:
+    shape = call.x.shape
+    static = shape is not None and all(isinstance(dim, int) for dim in shape)
+    return np.array(shape, np.int64) if static else call.op.Shape(call.x)
+
+
+def _split(call: Call) -> None:
+    if call.gains(18) and call.get("split") is None:
+        call.attributes["num_outputs"] = call.outputs
+    elif call.loses(18) and call.attributes.pop("num_outputs", None) and call.x.shape:
+        size = call.x.shape[call.get("axis")]
+        if isinstance(size, int) and size % call.outputs:
+            part = -(-size // call.outputs)
+            call.attributes["split"] = [
+                *[part] * (call.outputs - 1),
+                size - part * (call.outputs - 1),
+            ]
+
+
+def _resize(call: Call) -> Any:
+    mode = call.get("mode")
+    if call.loses(18) and call.get("axes"):
+        _spread_over_all_axes(call)
+    if call.source < 11 <= call.target:
+        if mode == "nearest" and call.schema.name == "Resize" and min(call.constant("scales")) < 1:
+            raise EditError("nearest downsampling rounds differently from opset 11 on")
+        rounding = "floor" if mode == "nearest" else None
+        return call.op.Resize(
+            call.x,
+            np.zeros(0, np.float32) if call.target < 13 else None,
+            call.get("scales"),
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode=rounding,
+        )
+    if call.loses(11):
+        call.require("coordinate_transformation_mode", "asymmetric")
+        call.require("mode", "nearest", "linear")
+        scales = call.get("scales") is not None and call.constant("scales")
+        if not scales or (
+            mode == "nearest" and (call.get("nearest_mode") != "floor" or min(scales) < 1)
+        ):
+            raise EditError("before opset 11 it needs scales, and floor rounding")
+        call.require("antialias", 0)
+    if call.target < 11:
+        older = call.op.Upsample if call.target < 10 else call.op.Resize
+        return older(call.x, scales=call.get("scales"), mode=mode)
+    if call.loses(19) and call.get("coordinate_transformation_mode") == "half_pixel_symmetric":
+        call.require("coordinate_transformation_mode")
+    if call.gains(13) and call.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        call.require("coordinate_transformation_mode")
+    if call.loses(13):  # roi and scales must then be given, if only as empty tensors.
+        given: list[Any] = [*call.inputs, None, None]
+        call.inputs[1:3] = [
+            np.zeros(0, np.float32) if part is None else part for part in given[1:3]
+        ]
+    if call.gains(13) and call.get("sizes") is not None:
+        call.inputs[2] = None
+    return None
+
+
+def _spread_over_all_axes(call: Call) -> None:
+    if call.constant("roi"):
+        raise EditError("before opset 18 its roi must cover every axis")
+    at, name = (3, "sizes") if call.get("sizes") is not None else (2, "scales")
+    values = np.array(call.x.shape if name == "sizes" else [1.0] * call.rank, object)
+    values[list(call.attributes.pop("axes"))] = call.constant(name)
+    if not all(isinstance(value, int | float) for value in values):
+        raise EditError("before opset 18 it needs the size of every axis; use fix_shapes()")
+    call.inputs[at] = values.tolist()
+
+
+def _pool(call: Call) -> None:
+    if set(call.attributes.get("dilations", ())) == {1} and (call.loses(19) or call.loses(10)):
+        del call.attributes["dilations"]
+
+
+def _mod(call: Call) -> None:
+    if call.loses(28) and not call.get("fmod") and "float" in (call.x.dtype or ""):
+        raise EditError("floats with fmod=0 need opset 28")
+
+
+def _control_flow(call: Call) -> None:
+    facts = call.builder.draft.fact
+    kinds = {str(facts(x.tensor).type) for x in call.inputs if x is not None}
+    for kind, opset in (("sequence", 13), ("optional", 16)):
+        if call.loses(opset) and kind in kinds:
+            raise EditError(f"a {kind} needs opset {opset} here")
+
+
+def _upsample(call: Call) -> Any:
+    return _resize(call) if call.target >= 10 else None
+
+
+def _scatter(call: Call) -> Any:
+    if call.loses(18):
+        call.require("reduction", "none", "add", "mul")
+    if call.schema.name == "Scatter" and call.target >= 11:
+        return call.op.ScatterElements(*call.inputs, **call.attributes)
+    return None
+
+
+def _grid_sample(call: Call) -> None:
+    renamed = {"bilinear": "linear", "bicubic": "cubic"}
+    if call.loses(20):
+        renamed = {new: old for old, new in renamed.items()}
+        if call.rank != 4:
+            raise EditError("before opset 20 it takes only 4-D input")
+    if call.gains(20) or call.loses(20):
+        call.attributes["mode"] = renamed.get(call.get("mode"), call.get("mode"))
+
+
+def _roi_align(call: Call) -> None:
+    if call.gains(16):
+        call.attributes["coordinate_transformation_mode"] = "output_half_pixel"
+    elif call.loses(16):
+        call.require("coordinate_transformation_mode", "output_half_pixel")
+        call.attributes.pop("coordinate_transformation_mode", None)
+
+
+def _dft(call: Call) -> None:
+    if call.gains(20):
+        call.attributes["axis"] = call.get("axis")
+    elif call.loses(20) and call.get("axis") is None:
+        call.attributes["axis"] = call.rank - 2
+
+
+def _reshape(call: Call) -> None:
+    if call.loses(14) and call.get("allowzero") and 0 not in call.constant("shape"):
+        del call.attributes["allowzero"]
+
+
+def _shape(call: Call) -> Any:
+    if call.loses(15) and call.attributes:
+        end = call.attributes.get("end", np.iinfo(np.int64).max)
+        return call.op.Slice(call.op.Shape(call.x), [call.get("start")], [end])
+    return None
+
+
+def _slice(call: Call) -> None:
+    if call.loses(10) and set(call.constant("steps") or ()) <= {1}:
+        del call.inputs[4:]
+
+
+def _pad(call: Call) -> Any:
+    if call.loses(19):
+        call.require("mode", "constant", "reflect", "edge")
+    if call.loses(18) and (axes := call.constant("axes")) is not None:
+        pads = np.zeros((2, call.rank), np.int64)
+        pads[:, axes] = np.reshape(call.constant("pads"), (2, -1))
+        return call.op.Pad(call.x, pads.ravel(), call.get("constant_value"), mode=call.get("mode"))
+    return None
+
+
+def _gemm(call: Call) -> Any:
+    if call.loses(11) and call.get("C") is None:
+        return call.op.Gemm(*call.inputs[:2], [0], **call.attributes)
+    return None
+
+
+def _dropout(call: Call) -> None:
+    if call.loses(12) and not call.constant("training_mode"):
+        call.attributes.pop("seed", None)
+        del call.inputs[2:]
+
+
+def _batch_norm(call: Call) -> None:
+    if (call.gains(14) or call.loses(14)) and call.outputs > 1:
+        raise EditError("its training outputs differ from opset 14 on")
+
+
+def _group_norm(call: Call) -> Any:
+    """Until opset 21, scale and bias are per group. No runtime keeps that form, so spell it out."""
+    if call.source >= 21 and call.target >= 21:
+        return None
+    op, groups = call.op, call.get("num_groups")
+    grouped = op.Reshape(call.x, [0, groups, -1])
+    per_group = (
+        [call.get("scale"), call.get("bias")] if call.source < 21 else [[1] * groups, [0] * groups]
+    )
+    normal = op.InstanceNormalization(grouped, *per_group, epsilon=call.get("epsilon"))
+    result = op.Reshape(normal, _shape_of(call))
+    if call.source < 21:
+        return result
+    scale, bias = (
+        op.Reshape(call.get(name), [-1, *[1] * (call.rank - 2)]) for name in ("scale", "bias")
+    )
+    return result * scale + bias
+
+
+def _quantizer(call: Call) -> None:
+    scale = call.inputs[1]
+    if call.loses(13):
+        if scale is None or scale.shape not in ((), (1,)):
+            raise EditError("per-axis scales need opset 13")
+        call.attributes.pop("axis", None)
+
+
+def _variadic(call: Call) -> None:
+    if call.loses(8) and len({x.shape for x in call.inputs if x is not None}) > 1:
+        raise EditError("it broadcasts, which needs opset 8")
+
+
+def _scan(call: Call) -> None:
+    if call.gains(9) or call.loses(9):
+        raise EditError("it has a batch axis before opset 9 and none after")
+
+
+def _gelu(call: Call) -> Any:
+    """Written in the order that accelerators recognise, which onnx's own expansion is not."""
+    if not call.loses(20):
+        return None
+    x, op = call.x, call.op
+    if call.get("approximate") == "tanh":
+        return x * (op.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+    return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+def _layer_norm(call: Call) -> Any:
+    if not call.loses(17) or call.outputs > 1:
+        return None
+    op, axis = call.op, call.get("axis")
+    axes = (
+        list(range(axis, 0))
+        if axis < 0 and call.target >= 11
+        else list(range(axis % call.rank, call.rank))
+    )
+    narrow = call.x.dtype in ("float16", "bfloat16")  # The operator works in float32 inside.
+    x = op.Cast(call.x, to=np.float32) if narrow else call.x
+    centred = x - op.ReduceMean(x, axes=axes)
+    normal = centred / op.Sqrt(op.ReduceMean(centred**2, axes=axes) + call.get("epsilon"))
+    scaled = (op.Cast(normal, to=call.x.dtype) if narrow else normal) * call.get("Scale")
+    return scaled if call.get("B") is None else scaled + call.get("B")
+
+
+def _cast_like(call: Call) -> Any:
+    if not call.loses(15):
+        return None
+    dtype = call.get("target_type").dtype
+    if dtype is None:
+        raise EditError("the dtype that it casts to is unknown")
+    return call.x if dtype == call.x.dtype else call.op.Cast(call.x, to=dtype)
+
+
+ADAPTERS: dict[str, Callable[[Call], Any]] = {
+    **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], _softmax),
+    **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], _scatter),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], _quantizer),
+    **dict.fromkeys(["Max", "Min", "Sum", "Mean"], _variadic),
+    **dict.fromkeys(["AveragePool", "MaxPool"], _pool),
+    **dict.fromkeys(["If", "Loop"], _control_flow),
+    "BatchNormalization": _batch_norm,
+    "Mod": _mod,
+    "CastLike": _cast_like,
+    "DFT": _dft,
+    "Dropout": _dropout,
+    "Gelu": _gelu,
+    "Gemm": _gemm,
+    "GridSample": _grid_sample,
+    "GroupNormalization": _group_norm,
+    "LayerNormalization": _layer_norm,
+    "Pad": _pad,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "RoiAlign": _roi_align,
+    "Scan": _scan,
+    "Shape": _shape,
+    "Slice": _slice,
+    "Split": _split,
+    "Upsample": _upsample,
+}

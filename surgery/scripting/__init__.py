@@ -1,0 +1,1 @@
+"""Records calls, and writes them out as Python."""
