@@ -12,7 +12,7 @@ from onnx import ModelProto
 
 from surgery import presenting
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import GLANCE, Budget, compare
+from surgery.drift.comparing import GLANCE, compare, harm_done
 from surgery.drift.observing import observed_type
 from surgery.drift.report import Drift
 from surgery.editing import extracting, interface, preprocessing, resizing
@@ -223,15 +223,12 @@ class Model:
         sizes = {**(sizes or {}), **dims}
         edited = resizing.fix_shapes(self._graph, sizes)
         model = self._edited(edited, f"Fix {listed((f'{k} to {v}' for k, v in sizes.items()), 3)}")
-        if edited.change.rewrites:
-            budget = Budget(samples=4)
-            drift = compare(self._version, model._version, None, budget=budget)
-            if drift.verdict == "drifted":
-                raise EditError(
-                    "Cannot change the batch size: with its hard-coded sizes updated, the model "
-                    f"gives other results, so it mixes the samples of a batch. {drift.cause} "
-                    "Export it again at the new size."
-                )
+        if edited.change.rewrites and (fault := harm_done(self._version, model._version)):
+            raise EditError(
+                f"Cannot change the batch size: with its hard-coded sizes updated, {fault} It mixes "
+                "the samples of a batch, or fixes their number in a way that cannot be followed. "
+                "Export it again at the new size."
+            )
         return model
 
     @recorded

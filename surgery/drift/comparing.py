@@ -54,6 +54,17 @@ def compare(
     return drift
 
 
+def harm_done(parent: Version, edited: Version) -> str:
+    """Describe what an edit that should be exact breaks on synthetic inputs, if anything."""
+    drift = compare(parent, edited, None)
+    if drift.verdict == "drifted":
+        return f"the model gives other results. {drift.cause}".strip()
+    stopped = (
+        drift.obstacle and not compare(parent, parent, None, budget=Budget(samples=1)).obstacle
+    )
+    return drift.obstacle if stopped else ""
+
+
 def _measure(
     drift: Drift,
     baseline: Version,

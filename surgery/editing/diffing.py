@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surgery.display import Report
-from surgery.editing.pairing import Pairing, attribute_key
+from surgery.editing.pairing import Pairing, aligned_inputs, settings
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
@@ -83,7 +83,7 @@ def diff(before: Version, after: Version) -> Diff:
             else list(_differences(before.graph, after.graph, was, now, pairing))
         ):
             changed.append(Changed(after.graph, now, NodeView(before.graph, was), differences))
-        for first, second in zip(was.inputs, now.inputs, strict=False):
+        for first, second in aligned_inputs(old, new, was, now):
             one, other = old.constant(first), new.constant(second)
             if second and one and other and one is not other and one.digest != other.digest:
                 weights[second] = ChangedWeight(second.name, one, other)
@@ -106,15 +106,11 @@ def diff(before: Version, after: Version) -> Diff:
 
 
 def _differences(old: Graph, new: Graph, was: Node, now: Node, pairing: Pairing) -> Iterator[str]:
-    if now.op != "Constant":  # Its value shows as a weight.
-        keys = set(map(attribute_key, was.attributes)) ^ set(map(attribute_key, now.attributes))
-        values = NodeView(old, was).attrs, NodeView(new, now).attrs
-        for name in sorted({name for name, _ in keys}):
-            yield f"{name} {_brief(values[0].get(name))} → {_brief(values[1].get(name))}"
+    for name in sorted({name for name, _ in settings(old, was) ^ settings(new, now)}):
+        values = [_brief(NodeView(*side).attrs.get(name)) for side in ((old, was), (new, now))]
+        yield f"{name} {values[0]} → {values[1]}"
     indexes, paired = (index_of(old), index_of(new)), pairing.taken
-    count = max(len(was.inputs), len(now.inputs))
-    padded = [(*node.inputs, *[None] * count)[:count] for node in (was, now)]
-    for at, (first, second) in enumerate(zip(*padded, strict=True)):
+    for at, (first, second) in enumerate(aligned_inputs(*indexes, was, now)):
         if first and second:
             both_constant = indexes[0].constant(first) and indexes[1].constant(second)
             # Reading a new node's result is part of adding that node.

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,10 @@ from surgery.editing.sites import Site
 from surgery.errors import EditError
 from surgery.graph import schemas
 from surgery.graph.inspection import NodeView
-from surgery.graph.structure import Graph, Node, Tensor
+from surgery.graph.structure import Body, Graph, Node, Tensor
 from surgery.graph.types import Array
+from surgery.graph.walking import in_graph_order
 
-COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"}
-COMMUTATIVE |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 # Exporters write constants such as the root of 2 to as few as six digits.
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
 _DEFAULT_TOLERANCE = 1e-5
@@ -37,6 +36,25 @@ class _State(NamedTuple):
     bound: Mapping[str, Any]
     nodes: Mapping[Step, Node]
     passed: tuple[Node, ...] = ()  # The Q and DQ nodes that were seen through.
+
+
+class _Form(NamedTuple):
+    """A step's arguments, sorted for one opset: Clip's bounds are inputs only from 11 on."""
+
+    positional: int
+    input_names: Sequence[str]
+    named: list[tuple[str, Any]]
+    mentioned: set[int]  # The positions of all the inputs that the step speaks of.
+
+
+def _form(step: Step, schema: schemas.Schema | None) -> _Form:
+    names = schemas.input_names(schema) if schema else ()
+    count = min(len(step.operands), schema.max_input) if schema else len(step.operands)
+    newest = schemas.schema_at(step.op, step.domain, schemas.NEWEST)
+    later = schemas.input_names(newest)[count:] if newest else ()
+    named = [*zip(later, step.operands[count:], strict=False), *step.named.items()]
+    mentioned = {*range(count), *(names.index(name) for name, _ in named if name in names)}
+    return _Form(count, names, named, mentioned)
 
 
 def match(
@@ -67,9 +85,10 @@ class _Matcher:
         self.index = self._draft.index
         self._pattern, self._through_qdq = pattern, through_qdq
         self._guards = [(guard, list(inspect.signature(guard).parameters)) for guard in guards]
-        known = [*(variable.name for variable in pattern.variables), "node"]
+        known = [*pattern.names, "node"]
         for name in (name for _, names in self._guards for name in names if name not in known):
             raise EditError(f"The guard takes {name!r}, which is none of: {', '.join(known)}.")
+        self._forms: dict[tuple[Step, Body], _Form] = {}
         self._best: tuple[int, Node, Callable[[], str]] | None = None
 
     @property
@@ -87,80 +106,86 @@ class _Matcher:
                     return self._site(state)
         return None
 
-    def _miss(self, state: _State, explain: Callable[[], str]) -> None:
+    def _miss(self, state: _State, explain: Callable[[], str]) -> list[_State]:
         progress = 2 * len(state.nodes) + len(state.bound)
         if self._best is None or progress > self._best[0]:
             self._best = (progress, self._root, explain)
+        return []
 
-    def _term(self, term: Any, value: Any, state: _State, reader: Node) -> Iterator[_State]:
-        """Match a term against an input of `reader`, or against one of its attributes."""
+    def _term(self, term: Any, value: Any, state: _State, reader: Node) -> list[_State]:
+        """Return the ways in which a term matches an input of `reader`, or an attribute of it."""
+        if isinstance(term, Variable):
+            return self._variable(term, value, state, reader)
+        if isinstance(term, Result):
+            return self._result(term, value, state, reader)
         if isinstance(term, Either):
-            for form in term.forms:
-                yield from self._term(form, value, state, reader)
-        elif isinstance(term, Variable):
-            yield from self._variable(term, value, state, reader)
-        elif isinstance(term, Result):
-            yield from self._result(term, value, state, reader)
-        elif self._is_literal(term, value):
-            yield state
-        else:
-            self._miss(state, lambda: f"{reader.label} has {self._show(value)}, not {term!r}")
+            return [way for form in term.forms for way in self._term(form, value, state, reader)]
+        if self._is_literal(term, value):
+            return [state]
+        return self._miss(state, lambda: f"{reader.label} has {self._show(value)}, not {term!r}")
 
-    def _variable(
-        self, term: Variable, value: Any, state: _State, reader: Node
-    ) -> Iterator[_State]:
-        if term.name not in state.bound:
-            if value is not None or term.optional:
-                yield state._replace(bound={**state.bound, term.name: value})
-        elif self._is_same(earlier := state.bound[term.name], value):
-            yield state
-        else:
-            self._miss(
-                state,
-                lambda: (
-                    f"{reader.label} reads {self._show(value)}, but {term.name} is "
-                    f"{self._show(earlier)}"
-                ),
-            )
+    def _variable(self, term: Variable, value: Any, state: _State, reader: Node) -> list[_State]:
+        bound, nodes, passed = state
+        if term.name not in bound:
+            fits = value is not None or term.optional
+            return [_State({**bound, term.name: value}, nodes, passed)] if fits else []
+        if self._is_same(earlier := bound[term.name], value):
+            return [state]
+        show = self._show
+        return self._miss(
+            state, lambda: f"{reader.label} reads {show(value)}, but {term.name} is {show(earlier)}"
+        )
 
-    def _result(self, term: Result, value: Any, state: _State, reader: Node) -> Iterator[_State]:
-        step = term.step
+    def _result(self, term: Result, value: Any, state: _State, reader: Node) -> list[_State]:
+        step, (bound, nodes, passed) = term.step, state
         node = self.index.producer.get(value) if isinstance(value, Tensor) else None
-        if node and node.op != step.op and node is not self._root and (pair := self._pair(node)):
-            passed = state._replace(passed=(*state.passed, pair, node))
-            yield from self._result(term, pair.inputs[0], passed, reader)
-        elif (
+        if node and node.op != step.op and (pair := self._pair(node)):
+            through = _State(bound, nodes, (*passed, pair, node))
+            return self._result(term, pair.inputs[0], through, reader)
+        if (
             node is None
-            or (node.op, node.kind == node.op or node.domain) != (step.op, step.domain or True)
+            or node.op != step.op
+            or node.domain not in (step.domain, step.domain or "ai.onnx")
             or node.outputs[term.position : term.position + 1] != (value,)
             or self.index.home(node) is not self._body
-            or state.nodes.get(step, node) is not node
+            or nodes.get(step, node) is not node
         ):
-            found = node.label if node else self._show(value)
-            self._miss(state, lambda: f"{reader.label} reads {found} where {step.op} should be")
-        elif step in state.nodes:
-            yield state
-        else:
-            yield from self._node(step, node, state._replace(nodes={**state.nodes, step: node}))
 
-    def _node(self, step: Step, node: Node, state: _State) -> Iterator[_State]:
-        schema = schemas.schema_of(node, self.index.opsets(self._body))
-        names = schemas.input_names(schema) if schema else ()
-        count = min(len(step.operands), schema.max_input) if schema else len(step.operands)
-        newest = schemas.schema_at(node.op, node.domain, schemas.NEWEST)
-        later = schemas.input_names(newest)[count:] if newest else ()
-        named = [*zip(later, step.operands[count:], strict=False), *step.named.items()]
-        mentioned = {names.index(name) for name, _ in named if name in names}
-        if len(node.inputs) > count and (
-            extra := set(Site.of(node).data_positions(self.index)) - mentioned - set(range(count))
+            def explain() -> str:
+                found = node.label if node else self._show(value)
+                return f"{reader.label} reads {found} where {step.op} should be"
+
+            return self._miss(state, explain)
+        if step in nodes:
+            return [state]
+        return self._node(step, node, _State(bound, {**nodes, step: node}, passed))
+
+    def _node(self, step: Step, node: Node, state: _State) -> list[_State]:
+        if (step, self._body) not in self._forms:
+            self._forms[step, self._body] = _form(
+                step, schemas.schema_of(node, self.index.opsets(self._body))
+            )
+        count, names, named, mentioned = self._forms[step, self._body]
+        inputs = node.inputs
+        if len(inputs) > count and (
+            extra := set(Site.of(node).data_positions(self.index)) - mentioned
         ):
-            self._miss(state, lambda: f"{node.label} has {count + len(extra)} inputs, not {count}")
-            return
+            return self._miss(
+                state, lambda: f"{node.label} has {count + len(extra)} inputs, not {count}"
+            )
+        inputs = inputs if len(inputs) == count else (*inputs, *[None] * count)[:count]
         settings = [self._setting(node, names, name, term) for name, term in named]
-        inputs = (*node.inputs, *[None] * count)[:count]
-        swaps = node.kind in COMMUTATIVE and count <= _MOST_PERMUTED
+        swaps = node.op in schemas.COMMUTATIVE and count <= _MOST_PERMUTED
+        found = []
         for order in dict.fromkeys(itertools.permutations(inputs)) if swaps else [inputs]:
-            yield from self._all([*zip(step.operands, order, strict=False), *settings], state, node)
+            ways = [state]
+            for term, value in (*zip(step.operands, order, strict=False), *settings):
+                if len(ways) == 1:
+                    ways = self._term(term, value, ways[0], node)
+                else:
+                    ways = [way for last in ways for way in self._term(term, value, last, node)]
+            found += ways
+        return found
 
     def _setting(self, node: Node, inputs: Sequence[str], name: str, term: Any) -> tuple[Any, Any]:
         """Pair a term with the parameter of that name. Axes compare from either end."""
@@ -175,13 +200,6 @@ class _Matcher:
             ends = [np.sort(np.ravel(axes) % len(shape)).tolist() for axes in (term, value)]
             return term, term if ends[0] == ends[1] else value
         return term, value
-
-    def _all(self, pairs: list[tuple[Any, Any]], state: _State, node: Node) -> Iterator[_State]:
-        if not pairs:
-            yield state
-            return
-        for advanced in self._term(*pairs[0], state, node):
-            yield from self._all(pairs[1:], advanced, node)
 
     def _pair(self, node: Node | None) -> Node | None:
         """Given a DequantizeLinear, return the QuantizeLinear that feeds it."""
@@ -260,20 +278,14 @@ class _Matcher:
         return False
 
     def _site(self, state: _State) -> Site:
-        nodes = sorted(
-            {*state.nodes.values(), *state.passed}, key=lambda n: self.index.position[n.id]
-        )
-        names = tuple(variable.name for variable in self._pattern.variables)
-        bound = [state.bound.get(name) for name in names]
-        outputs: tuple[Tensor | None, ...] = tuple(self._root.writes)
-        if len(self._pattern.results) > 1 or len(outputs) > 1:
-            results = [result for result in self._pattern.results if isinstance(result, Result)]
-            outputs = tuple(state.nodes[r.step].outputs[r.position] for r in results) or outputs
-        return Site(
-            tuple(nodes),
-            tuple(value if isinstance(value, Tensor) else None for value in bound),
-            outputs,
-            names,
-            {n: v for n, v in zip(names, bound, strict=True) if not isinstance(v, Tensor | None)},
-            self._pattern,
-        )
+        pattern = self._pattern
+        nodes = in_graph_order(self.index, {*state.nodes.values(), *state.passed})
+        inputs = [state.bound.get(name) for name in pattern.names]
+        settings = None
+        if not set(map(type, inputs)) <= {Tensor}:
+            settings = {n: v for n, v in state.bound.items() if not isinstance(v, Tensor)}
+            inputs = [value if isinstance(value, Tensor) else None for value in inputs]
+        outputs = self._root.outputs
+        if len(pattern.results) > 1 or (len(outputs) > 1 and isinstance(pattern.root, Result)):
+            outputs = tuple(state.nodes[r.step].outputs[r.position] for r in pattern.results)
+        return Site(tuple(nodes), tuple(inputs), outputs, pattern.names, settings, pattern)

@@ -4,11 +4,13 @@ Related versions pair by id and by the record of their edits. What is left, whic
 files is everything, pairs by spreading along the edges from sure anchors.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from surgery.graph import schemas
 from surgery.graph.analysis import analysis_of
-from surgery.graph.index import index_of
+from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Change, Version, followed
 from surgery.graph.structure import Attribute, Graph, Node, Port, Tensor
 from surgery.graph.weights import Weight
@@ -16,7 +18,7 @@ from surgery.graph.weights import Weight
 Key = Callable[[Graph, Node], Hashable]
 
 
-def attribute_key(attribute: Attribute) -> tuple[str, Hashable]:
+def _attribute_key(attribute: Attribute) -> tuple[str, Hashable]:
     """Equal for attributes of equal value. Graphs are compared node by node, elsewhere."""
     if attribute.bodies:
         return attribute.name, None
@@ -24,12 +26,32 @@ def attribute_key(attribute: Attribute) -> tuple[str, Hashable]:
     return attribute.name, value.digest if isinstance(value, Weight) else repr(value)
 
 
+def settings(graph: Graph, node: Node) -> frozenset[tuple[str, Hashable]]:
+    """Return the attributes that are not at their defaults, which exporters differ in writing."""
+    index = index_of(graph)
+    schema = schemas.schema_of(node, index.opsets(index.home(node)))
+    usual = schemas.defaults(schema) if schema else {}
+    stated = (a for a in node.attributes if a.name not in usual or a.value != usual[a.name])
+    return frozenset() if node.op == "Constant" else frozenset(map(_attribute_key, stated))
+
+
+def aligned_inputs(
+    old: Index, new: Index, was: Node, now: Node
+) -> list[tuple[Tensor | None, Tensor | None]]:
+    """Pair two nodes' inputs. Exporters put a bias on either side of an Add."""
+    inputs = now.inputs
+    if now.kind in schemas.COMMUTATIVE and len(inputs) == len(was.inputs) == 2:
+        was_fixed, now_fixed = (
+            [t in old.fixed for t in was.inputs],
+            [t in new.fixed for t in inputs],
+        )
+        inputs = inputs[::-1] if was_fixed != now_fixed == was_fixed[::-1] else inputs
+    return list(itertools.zip_longest(was.inputs, inputs))
+
+
 def _exact(graph: Graph, node: Node) -> Hashable:
     types = tuple(analysis_of(graph).type(tensor) for tensor in (*node.inputs, *node.outputs))
-    attributes = (
-        frozenset() if node.op == "Constant" else frozenset(map(attribute_key, node.attributes))
-    )
-    return node.kind, attributes, types
+    return node.kind, settings(graph, node), types
 
 
 def _same_op(graph: Graph, node: Node) -> Hashable:
@@ -96,9 +118,10 @@ class Pairing:
     def _pair_nodes(self, old: Node, new: Node) -> None:
         self.nodes[old] = new
         self.taken.add(new)
-        for side in ("outputs", "inputs"):
-            for pair in zip(getattr(old, side), getattr(new, side), strict=False):
-                self._pair_tensors(*pair)
+        for pair in zip(old.outputs, new.outputs, strict=False):
+            self._pair_tensors(*pair)
+        for pair in aligned_inputs(self._old, self._new, old, new):
+            self._pair_tensors(*pair)
         callees = self._old.callee(old), self._new.callee(new)
         bodies = [(callees[0].body, callees[1].body)] if callees[0] and callees[1] else []
         for one, other in [*bodies, *zip(old.bodies, new.bodies, strict=False)]:

@@ -72,6 +72,10 @@ class Pattern:
         return [Variable(name, name in optional) for name in (*required, *optional)]
 
     @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.variables)
+
+    @functools.cached_property
     def results(self) -> tuple[Any, ...]:
         returned = self.form(Operators(_trace), *self.variables)
         results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)

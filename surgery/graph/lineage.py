@@ -1,9 +1,12 @@
 """Versions, and the one record of each edit that diff, drift, scripts and views all read."""
 
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from surgery.graph.patches import Patch
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Array
 
@@ -34,11 +37,43 @@ def followed(tensor_id: int, changes: Iterable[Change]) -> int:
     return tensor_id
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+# The graphs of the last two versions that were used stay whole, while those versions live.
+_whole: "weakref.WeakKeyDictionary[Version, Graph]" = weakref.WeakKeyDictionary()
+_using = threading.RLock()
+_KEPT_WHOLE = 2
+
+
 class Version:
-    graph: Graph
-    parent: "Version | None" = None
-    change: Change = Change()
+    """A graph and its place in a history. An edited one is stored as a patch on its parent."""
+
+    def __init__(
+        self, graph: Graph, parent: "Version | None" = None, change: Change | None = None
+    ) -> None:
+        self.parent, self.change = parent, change or Change()
+        self._stored = Patch(parent.graph, graph) if parent else graph
+        self._keep(graph)
+
+    @property
+    def graph(self) -> Graph:
+        if isinstance(self._stored, Graph):
+            return self._stored
+        patches, version = [], self
+        while (graph := version._last_seen()) is None:
+            assert version.parent and isinstance(version._stored, Patch)
+            patches.append(version._stored)
+            version = version.parent
+        for patch in reversed(patches):
+            graph = patch.applied(graph)
+        return self._keep(graph)
+
+    def _keep(self, graph: Graph) -> Graph:
+        self._last_seen = weakref.ref(graph)
+        with _using:
+            _whole.pop(self, None)
+            _whole[self] = graph
+            if len(_whole) > _KEPT_WHOLE:
+                del _whole[next(iter(_whole))]
+        return graph
 
     def ancestry(self) -> Iterator["Version"]:
         """Yield this version, its parent, and so on to the one that was loaded."""

@@ -13,6 +13,8 @@ from surgery.graph.weights import Weight
 Schema = defs.OpSchema
 Option = defs.OpSchema.FormalParameterOption
 NEWEST = 1 << 20
+COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"}
+COMMUTATIVE |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 
 # Parameters that were renamed when they became inputs.
 _FORMER_NAMES = {"constant_value": "value", "K": "k"}

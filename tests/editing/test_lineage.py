@@ -28,12 +28,15 @@ def renamed(model):
 
 def test_diff_of_related_versions(tiny):
     edited = (
-        tiny.find("HardSwish").replace("Relu").find(name="conv1").set(W=lambda w: w + 0.5, group=1)
+        tiny.find("HardSwish")
+        .replace("Relu")
+        .find(name="conv1")
+        .set(W=lambda w: w + 0.5, pads=[0, 0, 2, 2], group=1)
     )
     edited = edited.find(name="relu").remove().rename({"image": "x"})
     diff = edited.diff(tiny)
     assert (names(diff.removed), names(diff.added)) == (["act", "relu"], ["act"])
-    assert [node.differences for node in diff.changed] == [["group unset → 1"]]
+    assert [node.differences for node in diff.changed] == [["pads [1, 1, 1, 1] → [0, 0, 2, 2]"]]
     assert [(w.name, w.max_abs) for w in diff.weights] == [("w1", pytest.approx(0.5))]
     assert diff.renamed["image"] == "x"
     assert "conv1" in diff._repr_html_()

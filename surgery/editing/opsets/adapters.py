@@ -157,7 +157,9 @@ def _dft(call: Call) -> None:
 
 
 def _reshape(call: Call) -> None:
-    if call.loses(14) and call.get("allowzero") and 0 not in call.constant("shape"):
+    """allowzero matters only to a target with a 0 in it, and sizes of real tensors are not 0."""
+    sizes = call.builder.draft.fact(call.inputs[-1].tensor).values
+    if call.loses(14) and call.get("allowzero") and sizes is not None and 0 not in sizes:
         del call.attributes["allowzero"]
 
 
