@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -38,7 +37,8 @@ def in_child(script: str, *arguments: object) -> dict[str, float]:
 
 
 def report(**figures: float) -> None:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Linux only. getrusage would give the parent's peak, which a child inherits.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     print(json.dumps({"peak_mb": peak, **figures}))
 
 

@@ -225,9 +225,9 @@ class Model:
         model = self._edited(edited, f"Fix {listed((f'{k} to {v}' for k, v in sizes.items()), 3)}")
         if edited.change.rewrites and (fault := harm_done(self._version, model._version)):
             raise EditError(
-                f"Cannot change the batch size: with its hard-coded sizes updated, {fault} It mixes "
-                "the samples of a batch, or fixes their number in a way that cannot be followed. "
-                "Export it again at the new size."
+                f"Cannot change the batch size: with its hard-coded sizes updated, {fault} It "
+                "mixes the samples of a batch, or holds their number in a form that cannot be "
+                "followed. Export it again at the new size."
             )
         return model
 

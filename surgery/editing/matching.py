@@ -108,7 +108,8 @@ class _Matcher:
 
     def _miss(self, state: _State, explain: Callable[[], str]) -> list[_State]:
         progress = 2 * len(state.nodes) + len(state.bound)
-        if self._best is None or progress > self._best[0]:
+        best, root, _ = self._best or (-1, None, None)
+        if progress > best or (progress == best and root is self._root):  # Later is further on.
             self._best = (progress, self._root, explain)
         return []
 

@@ -59,7 +59,8 @@ class Version:
             return self._stored
         patches, version = [], self
         while (graph := version._last_seen()) is None:
-            assert version.parent and isinstance(version._stored, Patch)
+            assert version.parent
+            assert isinstance(version._stored, Patch)
             patches.append(version._stored)
             version = version.parent
         for patch in reversed(patches):
