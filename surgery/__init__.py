@@ -24,6 +24,7 @@ from surgery.runtime.images import images
 from surgery.runtime.samples import Samples
 from surgery.selection import Selection
 from surgery.sources import load
+from surgery.targets.choosing import target, target_names
 
 if TYPE_CHECKING:
     from surgery.workbench import Workbench
@@ -45,6 +46,8 @@ __all__ = [
     "images",
     "load",
     "sample_model",
+    "target",
+    "target_names",
 ]
 
 

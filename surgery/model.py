@@ -32,9 +32,13 @@ from surgery.runtime.samples import Samples, as_samples
 from surgery.scripting.recording import Call, Verbatim
 from surgery.scripting.script import Recorded, write_script
 from surgery.selection import Conditions, Selection
-from surgery.targets.offload import Offload, predict
-from surgery.targets.reading import TargetLike, find_target
+from surgery.split import Split, split
+from surgery.targets.choosing import TargetLike, find_target
+from surgery.targets.comparison import TargetComparison, compare_targets
+from surgery.targets.offload import Offload, offload_of
+from surgery.targets.reading import profile_names
 from surgery.targets.target import Target
+from surgery.targets.tidl_artifacts import compiled_offload
 from surgery.views.dot import to_dot
 from surgery.views.layout import lay_out
 from surgery.views.listing import listing
@@ -303,12 +307,30 @@ class Model:
 
     # Reports
 
-    def offload(self, target: TargetLike | None = None) -> Offload:
-        """Say which nodes run on the accelerator and which fall back to the CPU, and why."""
-        chosen = self.target if target is None else find_target(target)
-        if chosen is None:
-            raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
-        return predict(self._graph, chosen)
+    def offload(
+        self, target: TargetLike | None = None, *, artifacts: str | os.PathLike[str] | None = None
+    ) -> Offload:
+        """Say which nodes run on the accelerator and which fall back to the CPU, and why.
+
+        With the `artifacts` folder of a TIDL compile, say where that put them, and list the
+        `differences` from the prediction.
+        """
+        if artifacts is not None:
+            return compiled_offload(self._graph, self._chosen(target), Path(artifacts).expanduser())
+        return offload_of(self._graph, self._chosen(target))
+
+    def compare_targets(self, targets: Sequence[TargetLike] | None = None) -> TargetComparison:
+        """Tabulate the offload on several targets, by default on every built-in profile."""
+        chosen = [targets] if isinstance(targets, str) else targets or profile_names()
+        return compare_targets(self._graph, [find_target(target) for target in chosen])
+
+    def split(self, target: TargetLike | None = None, *, largest: bool = False) -> Split:
+        """Cut the model into its subgraphs and the CPU parts between them.
+
+        With `largest`, only the largest loop-free subgraph is cut out, between a part before it
+        and a part after it.
+        """
+        return split(self, self._chosen(target), largest)
 
     def drift(
         self, samples: Any = None, *, against: "Model | None" = None, labels: Any = None
@@ -361,6 +383,15 @@ class Model:
     def _edited(self, edited: Edited, description: str) -> "Model":
         version = Version(edited.graph, self._version, edited.change)
         return Model(version, self.name, self.target, self._sampled, self, description)
+
+    def _recorded_as(self, method: str, *args: Any) -> "Model":
+        return self._made_by(Call(None, method, args))
+
+    def _chosen(self, target: TargetLike | None) -> Target:
+        chosen = self.target if target is None else find_target(target)
+        if chosen is None:
+            raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
+        return chosen
 
     def _attach(self, samples: Any, labels: Any, *others: Version) -> Sampled:
         chosen = as_samples(samples, labels)

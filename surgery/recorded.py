@@ -22,6 +22,14 @@ Result = TypeVar("Result", bound=Scriptable)
 Arguments = ParamSpec("Arguments")
 
 
+def target_call(target: Target) -> Call:
+    """Return the call that makes a target again, with the choices that were made for it."""
+    if target.preferred:
+        return Call(Verbatim("surgery"), "target", ([*map(target_call, target.preferred)],))
+    choices = Recorder(lambda _: None).snapshot(dict(target.choices))
+    return Call(Verbatim("surgery"), "target", (target.source,), choices)
+
+
 def recorded(
     method: Callable[Concatenate[Receiver, Arguments], Result],
 ) -> Callable[Concatenate[Receiver, Arguments], Result]:
@@ -29,7 +37,7 @@ def recorded(
     def recording(self: Receiver, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         def special(value: Any) -> Call | Verbatim | None:
             if isinstance(value, Target):
-                return Verbatim(repr(value.source)) if value.source else None
+                return target_call(value)
             if isinstance(value, Pattern) and DECOMPOSED.get(value.name) is value:
                 return Verbatim(repr(value.name))
             scriptable = hasattr(type(value), "_expression")

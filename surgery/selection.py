@@ -25,8 +25,8 @@ from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Dim
-from surgery.recorded import recorded
-from surgery.scripting.recording import Call, Verbatim
+from surgery.recorded import recorded, target_call
+from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
 from surgery.wording import counted, tallied
@@ -345,9 +345,7 @@ class Selection:
 
     def _made_by(self, call: Call) -> "Selection":
         if self._needs_target and self.model.target:
-            call = call.on(
-                Call(None, "using", (), {"target": Verbatim(repr(self.model.target.source))})
-            )
+            call = call.on(Call(None, "using", (), {"target": target_call(self.model.target)}))
         return dataclasses.replace(self, _call=call)
 
     def _title(self) -> str:

@@ -10,7 +10,7 @@ from surgery.errors import LoadError
 from surgery.graph.lineage import Version
 from surgery.graph.loading import load_graph
 from surgery.model import Model
-from surgery.targets.reading import TargetLike
+from surgery.targets.choosing import TargetLike
 
 
 def load(source: Any, *, target: TargetLike | None = None, samples: Any = None) -> Model:

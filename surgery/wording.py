@@ -27,3 +27,16 @@ def columns(rows: Iterable[Iterable[str]]) -> str:
     table = [list(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def in_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"
+
+
+def percentage(share: float) -> str:
+    """Only the whole is 100%."""
+    return "100%" if share == 1 else f"{min(share, 0.999):.1%}"

@@ -10,6 +10,7 @@ from surgery.editing.rebuilding import with_live_annotations
 from surgery.editing.tidying import without_uncalled_functions
 from surgery.errors import EditError
 from surgery.graph import ordering
+from surgery.graph.index import index_of
 from surgery.graph.lineage import Change
 from surgery.graph.structure import Graph, Info, Node, Port, Reference, Tensor
 from surgery.graph.walking import upstream
@@ -23,12 +24,19 @@ def extract(
     probe: Probe,
 ) -> Edited:
     """The outputs may lie in a nested graph or a function, whose own inputs then need feeding."""
-    draft, main = Draft(graph), graph.main
+    inputs, outputs = (
+        None if names is None else list(dict.fromkeys(map(index_of(graph).tensor, names)))
+        for names in (input_names, output_names)
+    )
+    own_outputs = [port.tensor for port in graph.main.outputs]
+    return extract_tensors(graph, inputs, own_outputs if outputs is None else outputs, probe)
+
+
+def extract_tensors(
+    graph: Graph, given: list[Tensor] | None, outputs: list[Tensor], probe: Probe
+) -> Edited:
+    draft, main, cuts = Draft(graph), graph.main, given or []
     index = draft.index
-    cuts = list(dict.fromkeys(map(index.tensor, input_names or ())))
-    outputs = [port.tensor for port in main.outputs]
-    if output_names is not None:
-        outputs = list(dict.fromkeys(map(index.tensor, output_names)))
     if not outputs:
         raise EditError("Cannot extract a part with no outputs. Name at least one.")
     nodes = upstream(index, outputs, stop_at=set(cuts))
@@ -37,7 +45,7 @@ def extract(
     made = {tensor for node in nodes for tensor in node.writes}
     weights = {t: w for t, w in index.initializers.items() if t in read and t not in cuts}
     needed = [t for t in read if t not in made and t not in weights and t not in cuts]
-    if input_names is not None and needed:
+    if given is not None and needed:
         raise EditError(
             f"Cannot extract that part: it also depends on {listed(repr(t.name) for t in needed)}. "
             "Add that to the inputs, or cut after it."

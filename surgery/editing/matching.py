@@ -19,9 +19,7 @@ from surgery.graph.structure import Body, Graph, Node, Tensor
 from surgery.graph.types import Array
 from surgery.graph.walking import in_graph_order
 
-# Exporters write constants such as the root of 2 to as few as six digits.
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
-_DEFAULT_TOLERANCE = 1e-5
 _MOST_PERMUTED = 4
 
 
@@ -229,12 +227,14 @@ class _Matcher:
 
     def _is_literal(self, literal: Any, value: Any) -> bool:
         if not isinstance(value, Tensor):
-            return same_value(value, literal, _DEFAULT_TOLERANCE)
+            return same_value(value, literal, self._pattern.tolerance)
         size = None if callable(literal) else np.size(literal)
         if literal is None or size not in (None, self._draft.analysis.type(value).elements):
             return False
         if (array := self._plain(value)) is not None:
-            return same_value(array, literal, _TOLERANCES.get(array.dtype.name, _DEFAULT_TOLERANCE))
+            return same_value(
+                array, literal, _TOLERANCES.get(array.dtype.name, self._pattern.tolerance)
+            )
         quantized = self._dequantized(value) if size else None
         return bool(quantized and np.all(np.abs(quantized[0] - literal) <= quantized[1] * 0.501))
 

@@ -65,6 +65,7 @@ class Pattern:
     name: str = "the pattern"
     stands_for: str = ""
     fused: Callable[..., Any] | None = None
+    tolerance: float = 1e-5  # Exporters write the root of 2 to as few as six digits.
 
     @functools.cached_property
     def variables(self) -> list[Variable]:
@@ -97,6 +98,11 @@ class Pattern:
     def root_ops(self) -> set[str]:
         return {step.op for step in _first_steps(self.root)}
 
+    @functools.cached_property
+    def needed_ops(self) -> set[str]:
+        """The operators that a model must have for any match."""
+        return _needed_ops(self.root)
+
     def __repr__(self) -> str:
         return f"<pattern {self.name}>"
 
@@ -105,6 +111,16 @@ def _first_steps(term: Any) -> list[Step]:
     if isinstance(term, Either):
         return [step for form in term.forms for step in _first_steps(form)]
     return [term.step] if isinstance(term, Result) else []
+
+
+def _needed_ops(term: Any) -> set[str]:
+    if isinstance(term, Either):
+        return set.intersection(*map(_needed_ops, term.forms))
+    return (
+        {term.step.op}.union(*map(_needed_ops, term.step.operands))
+        if isinstance(term, Result)
+        else set()
+    )
 
 
 def steps_of(term: Any) -> Iterator[Step]:

@@ -1,6 +1,7 @@
 """Topological order and cycles, without recursion."""
 
 import heapq
+import itertools
 from collections.abc import Sequence
 
 from surgery.graph.structure import Node
@@ -15,23 +16,30 @@ def is_sorted(nodes: Sequence[Node]) -> bool:
     return True
 
 
-def dependencies(nodes: Sequence[Node]) -> tuple[list[list[int]], list[list[int]]]:
-    """Return each node's producers and consumers, as positions, with one entry per edge."""
+def _consumers(nodes: Sequence[Node]) -> list[list[int]]:
+    """Return each node's consumers, as positions, with one entry per edge."""
     made_by = {tensor: at for at, node in enumerate(nodes) for tensor in node.outputs if tensor}
     producers = [[made_by[t] for t in node.reads if t in made_by] for node in nodes]
     consumers: list[list[int]] = [[] for _ in nodes]
     for at, sources in enumerate(producers):
         for source in sources:
             consumers[source].append(at)
-    return producers, consumers
+    return consumers
 
 
 def sort(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """Sort stably. Nodes on a cycle, or after one, come last in their present order."""
     if is_sorted(nodes):
         return tuple(nodes)
-    producers, consumers = dependencies(nodes)
-    waiting = [len(sources) for sources in producers]
+    order, stuck = stable_order(_consumers(nodes))
+    return tuple(nodes[at] for at in (*order, *stuck))
+
+
+def stable_order(consumers: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
+    """Return positions in topological order, and then those that a cycle keeps waiting."""
+    waiting = [0] * len(consumers)
+    for consumer in itertools.chain.from_iterable(consumers):
+        waiting[consumer] += 1
     ready = [at for at, count in enumerate(waiting) if not count]
     order = []
     while ready:
@@ -40,15 +48,14 @@ def sort(nodes: Sequence[Node]) -> tuple[Node, ...]:
             waiting[consumer] -= 1
             if not waiting[consumer]:
                 heapq.heappush(ready, consumer)
-    order += [at for at, count in enumerate(waiting) if count]
-    return tuple(nodes[at] for at in order)
+    return order, [at for at, count in enumerate(waiting) if count]
 
 
 def cycles(nodes: Sequence[Node]) -> list[list[Node]]:
     """Return cycles that share no node, each in the order that data flows around it."""
     if is_sorted(nodes):
         return []
-    _, consumers = dependencies(nodes)
+    consumers = _consumers(nodes)
     found: list[list[Node]] = []
     seen: set[int] = set()
     for start in range(len(nodes)):

@@ -68,12 +68,7 @@ def _publish(graph: Graph, path: Path, outside: list[Weight]) -> None:
 
         chunks = Encoder(locate).model(graph)
         _check_size(chunks, "Leave out external_data=False.")
-        temporary = _unused_name(path, "tmp")
-        try:
-            _write(temporary, chunks, like=path)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        write_atomically(path, *chunks)
 
     superseded = _own_data_files(path)
     fresh, usual = _unused_name(path, "data"), path.with_name(f"{path.name}.data")
@@ -94,6 +89,15 @@ def _publish(graph: Graph, path: Path, outside: list[Weight]) -> None:
             os.link(fresh, usual)
             swap_in(usual)
             fresh.unlink()
+
+
+def write_atomically(path: Path, *chunks: wire.Chunk) -> None:
+    temporary = _unused_name(path, "tmp")
+    try:
+        _write(temporary, chunks, like=path)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def _lay_out(weights: list[Weight]) -> tuple[dict[Weight, int], list[wire.Chunk]]:

@@ -47,19 +47,19 @@ class Session:
         self._index = index_of(graph)
         part = _part(graph, outputs, given)
         self.inputs = [port.tensor for port in part.main.inputs]
-        blobs = [weight.blob for weight in Index(part).all_weights() if weight.blob is not None]
-        make_private(blob for blob in blobs if len(blob) > wire.INLINE_BYTES)
         self._encoder = _EncoderById(_locate)
         self._outputs = [self._encoder.tensor_name(tensor) for tensor in outputs]
         self._batch_size = batch_size(part)
         self._graph = part  # Keeps the mapped files in place.
-        model = wire.join(self._encoder.model(part))
+        model = encoded_by_id(part)
         try:
             self._session = onnxruntime.InferenceSession(
                 model, _options(), ["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise RunError(f"onnxruntime cannot open the model: {self._explain(error)}") from error
+            raise RunError(
+                f"onnxruntime cannot open the model: {in_own_words(self._index, error)}"
+            ) from error
 
     def run(self, feed: Feed) -> list[Any]:
         """More rows than the model's batch size are run in parts, and the results joined."""
@@ -81,16 +81,29 @@ class Session:
         try:
             return list(self._session.run(self._outputs, named))
         except Exception as error:
-            raise RunError(f"onnxruntime cannot run the model: {self._explain(error)}") from error
+            raise RunError(
+                f"onnxruntime cannot run the model: {in_own_words(self._index, error)}"
+            ) from error
 
-    def _explain(self, error: Exception) -> str:
-        """Put the real names back, and leave out onnxruntime's codes and source locations."""
-        names = {f"tensor#{tensor.id}": tensor.name for tensor in self._index.defined_in}
-        names |= {f"node#{key}": node.name or node.label for key, node in self._index.nodes.items()}
-        noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)? "
-        message = re.sub(noise, "", str(error))
-        named = re.sub(r"(tensor|node)#\d+", lambda found: names.get(found[0], found[0]), message)
-        return " ".join(named.split()).rstrip(".") + "."
+
+def encoded_by_id(graph: Graph) -> bytes:
+    """Encode a model with ids for names. Its weights are files in `private_folder()`."""
+    blobs = [weight.blob for weight in Index(graph).all_weights() if weight.blob is not None]
+    make_private(blob for blob in blobs if len(blob) > wire.INLINE_BYTES)
+    return wire.join(_EncoderById(_locate).model(graph))
+
+
+def in_own_words(index: Index, message: object) -> str:
+    """Put the real names back into a runtime's message, and leave out its codes and locations."""
+    tensors = {str(tensor.id): tensor.name for tensor in index.defined_in}
+
+    def name(found: re.Match[str]) -> str:
+        node = index.nodes.get(int(found[2])) if found[1] == "node" else None
+        return node.name or node.label if node else tensors.get(found[2], found[0])
+
+    noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)? "
+    named = re.sub(r"(tensor|node)#(\d+)", name, re.sub(noise, "", str(message)))
+    return " ".join(named.split()).rstrip(".") + "."
 
 
 def _part(graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor]) -> Graph:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from surgery.targets.properties import RUN_TIME, UNSETTLED, Extent, Subject
+from surgery.targets.properties import Extent
+from surgery.targets.subject import RUN_TIME, UNSETTLED, Subject
 
 Answer = bool | None  # None where the graph does not tell.
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -17,14 +18,16 @@ PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "min": operator.ge,
     "max": operator.le,
+    "above": operator.gt,
     "same_as": operator.eq,
     "multiple_of": lambda value, factor: factor and value % factor == 0,
 }
 TRAITS: dict[str, Callable[[tuple[Any, ...]], bool]] = {
+    "whole_ratio": lambda values: all(v > 0 and _is_whole(max(v, 1 / v)) for v in values),
     "uniform": lambda values: len(set(values)) <= 1,
     "power_of_two": lambda values: all(v > 0 and math.log2(v).is_integer() for v in values),
 }
-TEST_WORDS = {*COMPARISONS, *TRAITS, "not"}
+TEST_WORDS = {*COMPARISONS, *TRAITS, "not", "excludes"}
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,10 @@ def _passes(value: Any, test: Any, subject: Subject) -> Answer:
     for word, argument in test.items():
         if word == "not":
             passed = _passes(value, argument, subject) is False
+        elif word == "excludes":
+            passed = not any(_passes(element, argument, subject) for element in values)
         elif word in TRAITS:
-            passed = TRAITS[word](values) == argument
+            passed = _holds(TRAITS[word], values) == argument
         else:
             bound = subject[argument] if isinstance(argument, str) else argument
             if bound is UNSETTLED or bound is RUN_TIME:
@@ -85,10 +90,19 @@ def _compares(
     values: tuple[Any, ...], test: Callable[[Any, Any], Any], bounds: tuple[Any, ...]
 ) -> bool:
     bounds = bounds * len(values) if len(bounds) == 1 else bounds
+    values = values * len(bounds) if len(values) == 1 else values
+    return len(values) == len(bounds) and _holds(lambda each: all(map(test, each, bounds)), values)
+
+
+def _holds(test: Callable[[tuple[Any, ...]], bool], values: tuple[Any, ...]) -> bool:
     try:
-        return len(values) == len(bounds) and all(map(test, values, bounds))
-    except TypeError:  # A bound on something that is not a number.
+        return test(values)
+    except (TypeError, OverflowError):  # A test for numbers, put to something else.
         return False
+
+
+def _is_whole(number: float) -> bool:
+    return math.isclose(number, round(number), rel_tol=1e-6)
 
 
 def _elements(value: Any) -> tuple[Any, ...]:

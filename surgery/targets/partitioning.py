@@ -1,34 +1,71 @@
-"""Groups accepted nodes into subgraphs the way each runtime does."""
+"""Groups accepted units into subgraphs as onnxruntime does. Contracting them makes no cycle."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
+from surgery.graph.analysis import Analysis
 from surgery.graph.index import Index
 from surgery.graph.structure import Node
+from surgery.targets.target import Objection, Target
+from surgery.targets.units import Unit
+
+Group = list[Unit]
 
 
-def tidl_runs(index: Index, nodes: Sequence[Node], accepted: set[Node]) -> list[list[Node]]:
-    """Each unbroken run of accepted nodes is a group, and joins one that makes all its inputs."""
-    runs: list[list[Node]] = [[]]
-    for node in nodes:
-        if node in accepted:
-            runs[-1].append(node)
-        elif runs[-1]:
-            runs.append([])
-    groups: list[list[Node]] = []
-    group_of: dict[Node | None, int] = {}
-    for run in filter(None, runs):
-        live = [t for node in run for t in node.reads if index.constant(t) is None]
-        outside = {index.producer.get(tensor) for tensor in live}.difference(run)
-        sources = {group_of.get(producer) for producer in outside}
-        home = sources.pop() if len(sources) == 1 else None
-        if home is None:
-            home = len(groups)
-            groups.append([])
-        groups[home] += run
-        group_of.update(dict.fromkeys(run, home))
+@dataclass
+class Task:
+    """What a partitioner works on. It adds to `dropped` the accepted units that it leaves out."""
+
+    index: Index
+    analysis: Analysis
+    target: Target
+    units: Sequence[Unit]
+    accepted: Collection[Unit]
+    detection: Collection[Node] = ()
+    dropped: dict[Unit, Objection] = field(default_factory=dict)
+
+    def drop(self, units: Iterable[Unit], cause: str, reason: str) -> None:
+        self.dropped |= dict.fromkeys(units, Objection(cause, reason))
+
+
+def onnxruntime_groups(task: Task) -> list[Group]:
+    """Grow one group as far as it goes. A refused unit that reads it must wait for the next."""
+    waiting = {unit: len(unit.producers) for unit in task.units}
+    ready = deque(unit for unit in task.units if not unit.producers)
+    groups = []
+    while ready:
+        group: Group = []
+        border: set[Unit] = set()
+        postponed: deque[Unit] = deque()
+        while ready:
+            unit = ready.popleft()
+            if unit in task.accepted:
+                group.append(unit)
+                border.update(unit.consumers)
+            elif unit in border:
+                postponed.append(unit)
+                continue
+            for consumer in unit.consumers:
+                waiting[consumer] -= 1
+                if not waiting[consumer]:
+                    ready.append(consumer)
+        if group and _is_worth_running(task, group):
+            groups.append(group)
+        ready = postponed
     return groups
 
 
-PARTITIONERS: dict[str, Callable[[Index, Sequence[Node], set[Node]], list[list[Node]]]] = {
-    "tidl-runs": tidl_runs
-}
+def _is_worth_running(task: Task, group: Group) -> bool:
+    target = task.target
+    if len(group) == 1 and group[0].core.kind in target.never_alone:
+        task.drop(group, "alone", "supported, but not as a subgraph of its own")
+        return False
+    if target.needs_live_input:
+        members = set(group)
+        if not any(unit.reads_input or not members.issuperset(unit.producers) for unit in group):
+            task.drop(
+                group, "constant", "supported, but its subgraph would have only constant inputs"
+            )
+            return False
+    return True

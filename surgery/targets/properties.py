@@ -1,30 +1,20 @@
-"""The vocabulary that profiles speak: named properties of a node and of its tensors.
-
-A property is None where it does not apply, and `UNSETTLED` where the graph does not tell.
-"""
+"""What a profile can ask of a node. A property is None where it does not apply."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from surgery.graph import schemas
-from surgery.graph.analysis import Analysis
-from surgery.graph.index import Index
-from surgery.graph.structure import Node, Reference, Tensor
-from surgery.graph.types import Shape, dtype_name, shape_text
-
-
-class _Word:
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __repr__(self) -> str:
-        return self._text
-
-
-UNSETTLED: Any = _Word("unknown")
-RUN_TIME: Any = _Word("set at run time")
+from surgery.graph.structure import opset_of
+from surgery.graph.types import dtype_name
+from surgery.targets.subject import RUN_TIME, UNSETTLED, Subject
+from surgery.targets.tensor_properties import (
+    TENSOR_GROUPS,
+    TENSOR_PROPERTIES,
+    dtype_of,
+    is_zero,
+    stretched_axes,
+)
 
 
 class Extent(tuple[Any, ...]):
@@ -41,207 +31,205 @@ class Step(Extent):
         return f"{self[0]:g}" if len(set(self)) == 1 else super().__str__()
 
 
-class Subject:
-    """A node that is being judged."""
-
-    def __init__(self, index: Index, analysis: Analysis, node: Node) -> None:
-        self.index, self.analysis, self.node = index, analysis, node
-        self._known: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._known:
-            try:
-                self._known[name] = self._look_up(name)
-            except (_UnsettledError, TypeError, ValueError):  # The last two: a malformed node.
-                self._known[name] = UNSETTLED
-        return self._known[name]
-
-    def _look_up(self, name: str) -> Any:
-        if name in NODE_PROPERTIES:
-            return NODE_PROPERTIES[name](self)
-        role, _, aspect = name.rpartition(".")
-        if aspect not in TENSOR_PROPERTIES:
-            return self.parameter(name)
-        if role in TENSOR_GROUPS:
-            return tuple(TENSOR_PROPERTIES[aspect](self, t) for t in TENSOR_GROUPS[role](self))
-        tensor = self.tensor(role or "input")
-        return (
-            bool(tensor)
-            if aspect == "given"
-            else tensor and TENSOR_PROPERTIES[aspect](self, tensor)
-        )
-
-    def parameter(self, name: str, default: Any = None) -> Any:
-        value = schemas.parameter(self.index, self.node, name, default)
-        return RUN_TIME if isinstance(value, Tensor | Reference) else value
-
-    def settled(self, name: str, default: Any = None) -> Any:
-        """Return a parameter that another property is worked out from."""
-        if (value := self.parameter(name, default)) is RUN_TIME:
-            raise _UnsettledError
-        return value
-
-    def tensor(self, role: str) -> Tensor | None:
-        """Find a tensor by the operator's name for it, or as "input" or "output" for the first."""
-        schema = schemas.schema_of(self.node, self.index.opsets(self.index.home(self.node)))
-        names = schemas.input_names(schema) if schema else ()
-        tensors = self.node.outputs if role == "output" else self.node.inputs
-        at = (
-            0
-            if role in ("input", "output")
-            else names.index(role)
-            if role in names
-            else len(tensors)
-        )
-        return tensors[at] if at < len(tensors) else None
-
-    def shape(self, tensor: Tensor | None) -> Shape:
-        shape = self.analysis.type(tensor).shape
-        if shape is None:
-            raise _UnsettledError
-        return shape
-
-    def sizes(self, tensor: Tensor | None, part: slice = slice(None)) -> tuple[int, ...]:
-        dims = self.shape(tensor)[part]
-        sizes = tuple(dim for dim in dims if isinstance(dim, int))
-        if len(sizes) < len(dims):
-            raise _UnsettledError
-        return sizes
-
-    def is_constant(self, tensor: Tensor) -> bool:
-        return self.index.constant(tensor) is not None
-
-
-class _UnsettledError(Exception):
-    pass
-
-
-def _dim(axis: int) -> Callable[[Subject, Tensor], int]:
-    """TIDL and others line shapes up from the right, so a missing axis has size 1."""
-
-    def size(subject: Subject, tensor: Tensor) -> int:
-        found = subject.sizes(tensor, slice(axis, axis + 1 or None))
-        return found[0] if found and len(subject.shape(tensor)) >= -axis else 1
-
-    return size
-
-
-def _effective_rank(subject: Subject, tensor: Tensor) -> int:
-    shape = subject.shape(tensor)
-    leading_ones = next((at for at, dim in enumerate(shape) if dim != 1), len(shape) - 1)
-    return len(shape) - leading_ones if shape else 0
-
-
-def _dtype(subject: Subject, tensor: Tensor) -> str:
-    kind = subject.analysis.type(tensor)
-    if not kind.known:
-        raise _UnsettledError
-    return str(kind) if kind.container else dtype_name(kind.dtype)
-
-
-def _shape_in_words(subject: Subject, tensor: Tensor) -> str:
-    shape = subject.analysis.type(tensor).shape
-    return "unknown" if shape is None else shape_text(shape)
-
-
-def _is_zero(subject: Subject, tensor: Tensor) -> bool:
-    weight = subject.index.constant(tensor)
-    return weight is not None and not weight.array().any()
-
-
-TENSOR_PROPERTIES: dict[str, Callable[[Subject, Tensor], Any]] = {
-    "given": lambda subject, tensor: True,
-    "constant": Subject.is_constant,
-    "zero": _is_zero,
-    "dtype": _dtype,
-    "static": lambda subject, tensor: subject.analysis.type(tensor).sizes is not None,
-    "dims": _shape_in_words,
-    "rank": lambda subject, tensor: len(subject.shape(tensor)),
-    "effective_rank": _effective_rank,
-    "elements": lambda subject, tensor: math.prod(subject.sizes(tensor)),
-    "height": _dim(-2),
-    "width": _dim(-1),
-}
-TENSOR_GROUPS: dict[str, Callable[[Subject], Sequence[Tensor]]] = {
-    "inputs": lambda subject: [tensor for tensor in subject.node.inputs if tensor],
-    "live": lambda subject: [t for t in subject.node.inputs if t and not subject.is_constant(t)],
-    "outputs": lambda subject: subject.node.writes,
-}
-
-
-def _weight(subject: Subject) -> Tensor | None:
-    return subject.tensor("W") or subject.tensor("w")
+def look_up(subject: Subject, name: str) -> Any:
+    """A name that is no property of nodes or tensors is that of an attribute or an input."""
+    if name in NODE_PROPERTIES:
+        return NODE_PROPERTIES[name](subject)
+    role, _, aspect = name.rpartition(".")
+    if aspect not in TENSOR_PROPERTIES:
+        return subject.parameter(name)
+    if role in TENSOR_GROUPS:
+        return tuple(TENSOR_PROPERTIES[aspect](subject, t) for t in TENSOR_GROUPS[role](subject))
+    tensor = subject.tensor(role or "input")
+    return (
+        bool(tensor) if aspect == "given" else tensor and TENSOR_PROPERTIES[aspect](subject, tensor)
+    )
 
 
 def _kernel(subject: Subject) -> Extent:
-    return Extent(
-        subject.settled("kernel_shape") or subject.sizes(_weight(subject), slice(2, None))
-    )
+    weight = subject.tensor("W") or subject.tensor("w")
+    return Extent(subject.settled("kernel_shape") or subject.sizes(weight, slice(2, None)))
 
 
 def _step(name: str, subject: Subject) -> Step:
     return Step(subject.settled(name) or (1,) * len(_kernel(subject)))
 
 
+def _padding(subject: Subject) -> tuple[int, ...]:
+    """Return all the starts, then all the ends. SAME padding is given at its most."""
+    kernel, dilation = _kernel(subject), _step("dilations", subject)
+    if not subject.settled("auto_pad", "").startswith("SAME"):
+        return tuple(subject.settled("pads") or (0,) * 2 * len(kernel))
+    return (
+        tuple(((size - 1) * step + 1) // 2 for size, step in zip(kernel, dilation, strict=True)) * 2
+    )
+
+
+def _width_padding(subject: Subject) -> int:
+    pads = _padding(subject)
+    return max(pads[len(pads) // 2 - 1], pads[-1])
+
+
 def _is_depthwise(subject: Subject) -> bool:
-    groups = subject.settled("group", 1)
-    return bool(groups > 1 and subject.sizes(_weight(subject), slice(2)) == (groups, 1))
+    groups, weight = subject.settled("group", 1), subject.tensor("W") or subject.tensor("w")
+    return bool(groups > 1 and subject.sizes(weight, slice(2)) == (groups, 1))
+
+
+def _rank(subject: Subject) -> int:
+    return len(subject.shape(subject.tensor()))
 
 
 def _axes(subject: Subject) -> tuple[int, ...]:
     """Return the axes that the operator works along, counted from the front."""
-    rank = len(subject.shape(subject.tensor("input")))
-    axis = subject.settled("axis")
+    axis, rank = subject.settled("axis"), _rank(subject)
     axes = subject.settled("axes") if axis is None else (axis,)
     if axes is None and subject.node.op == "Slice":
         axes = range(len(subject.settled("starts")))
     return tuple(axis % max(rank, 1) for axis in axes or range(rank))
 
 
-def _axes_from_end(subject: Subject) -> tuple[int, ...]:
-    rank = len(subject.shape(subject.tensor("input")))
-    return tuple(axis - rank for axis in _axes(subject))
+def _axis_is_static(subject: Subject) -> bool:
+    shape = subject.analysis.type(subject.tensor()).shape
+    return shape is not None and all(isinstance(shape[axis], int) for axis in _axes(subject))
+
+
+def _padded_axes(subject: Subject) -> Any:
+    if RUN_TIME in (pads := subject.parameter("pads"), subject.parameter("axes")):
+        return RUN_TIME
+    axes = _axes(subject)
+    pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+    return tuple(axis - _rank(subject) for axis, start, end in pairs if start or end)
+
+
+def _shapes(subject: Subject) -> list[tuple[int, int]]:
+    before, after = (subject.sizes(subject.tensor(role)) for role in ("input", "output"))
+    return list(zip(before, after, strict=True))
 
 
 def _scales(subject: Subject) -> tuple[float, ...]:
     """Return a Resize's factor on every axis, whether it is given as scales or as sizes."""
-    before, after = (subject.sizes(subject.tensor(role)) for role in ("input", "output"))
-    return tuple(new / max(old, 1) for old, new in zip(before, after, strict=True))
+    scales = subject.parameter("scales")
+    if (
+        isinstance(scales, tuple)
+        and len(scales) == _rank(subject)
+        and not subject.parameter("axes")
+    ):
+        return scales
+    return tuple(new / max(old, 1) for old, new in _shapes(subject))
+
+
+def _downscales_evenly(subject: Subject) -> bool:
+    if subject.tensor("sizes") or min(_scales(subject)) >= 1:
+        return True
+    return all(new >= old or (new and old % new == 0) for old, new in _shapes(subject))
+
+
+def _is_plain_resize(subject: Subject) -> bool:
+    extras = ("antialias", "axes", "exclude_outside", "extrapolation_value")
+    stretches = subject.parameter("keep_aspect_ratio_policy", "stretch") == "stretch"
+    return stretches and not any(map(subject.parameter, extras))
 
 
 def _broadcast(subject: Subject) -> str:
     """Name the hardest way in which an operand is stretched to the output's shape."""
-    full = subject.shape(subject.tensor("output"))
-    kinds = ["none", "scalar", "channel", "outer", "width"]
     found = ["none"]
-    for tensor in filter(None, subject.node.inputs):
-        shape = (1,) * (len(full) - len(subject.shape(tensor))) + subject.shape(tensor)
-        stretched = {at - len(full) for at, dim in enumerate(shape) if dim == 1 != full[at]}
-        if not stretched:
-            continue
-        if set(shape) == {1}:
+    for tensor in TENSOR_GROUPS["broadcast_operands"](subject):
+        shape = subject.shape(tensor)
+        if set(shape) <= {1}:
             found.append("scalar")
         elif len(shape) >= 3 and shape[-2:] == (1, 1):
             found.append("channel")
         else:
-            found.append("width" if -1 in stretched else "outer")
-    return max(found, key=kinds.index)
+            found.append("width" if -1 in stretched_axes(subject, tensor) else "outer")
+    return max(found, key=["none", "scalar", "channel", "outer", "width"].index)
+
+
+def _broadcasts_batch(subject: Subject) -> bool:
+    """A constant is folded into the layer as a bias or scale, so only live operands count."""
+    rank = len(subject.shape(subject.tensor("output")))
+    live = TENSOR_GROUPS["live"](subject)
+    return rank >= 4 and any(-rank in stretched_axes(subject, tensor) for tensor in live)
+
+
+def _permutation(subject: Subject) -> list[int]:
+    return list(subject.settled("perm") or reversed(range(_rank(subject))))
+
+
+def _has_plain_activations(subject: Subject) -> bool:
+    usual = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh")}.get(
+        subject.node.op, ("Tanh",)
+    )
+    given = subject.settled("activations") or usual
+    return given in (usual, usual * 2) and subject.settled("clip") is None
+
+
+def _quantized_dtype(subject: Subject) -> str:
+    return dtype_of(
+        subject, subject.tensor("output" if subject.node.op == "QuantizeLinear" else "input")
+    )
+
+
+def _follows(subject: Subject) -> str:
+    """Name the offloaded operator whose result only this node reads, if there is one."""
+    tensor, index = subject.node.inputs[0], subject.index
+    producer = index.producer.get(tensor) if tensor else None
+    sole = tensor and len(index.readers[tensor]) == 1 and tensor not in index.exits
+    return (
+        producer.kind if producer and sole and producer in subject.context.accepted else "nothing"
+    )
+
+
+def _count(group: str, subject: Subject) -> int:
+    return len(TENSOR_GROUPS[group](subject))
 
 
 NODE_PROPERTIES: dict[str, Callable[[Subject], Any]] = {
-    "op": lambda subject: subject.node.kind,
-    "input_count": lambda subject: len(TENSOR_GROUPS["inputs"](subject)),
-    "live_count": lambda subject: len(TENSOR_GROUPS["live"](subject)),
-    "output_count": lambda subject: len(subject.node.writes),
+    "op": lambda s: s.node.kind,
+    "opset": lambda s: opset_of(s.index.opsets(s.index.home(s.node)), ""),
+    "chip": lambda s: s.context.chip or UNSETTLED,
+    "chip_chosen": lambda s: s.context.chip is not None,
+    "bits": lambda s: s.context.bits,
+    "input_count": functools.partial(_count, "inputs"),
+    "live_count": functools.partial(_count, "live"),
+    "output_count": functools.partial(_count, "outputs"),
     "kernel": _kernel,
     "stride": functools.partial(_step, "strides"),
     "dilation": functools.partial(_step, "dilations"),
-    "spatial_rank": lambda subject: len(_kernel(subject)),
+    "padding": _padding,
+    "width_padding": _width_padding,
+    "spatial_rank": lambda s: len(_kernel(s)),
     "depthwise": _is_depthwise,
     "axes": _axes,
-    "axes_from_end": _axes_from_end,
-    "axis_count": lambda subject: len(_axes(subject)),
-    "plane_scale": lambda subject: Step(_scales(subject)[-2:]),
-    "outer_scale": lambda subject: Step(_scales(subject)[:-2]),
+    "axes_from_end": lambda s: tuple(axis - _rank(s) for axis in _axes(s)),
+    "axis_count": lambda s: len(_axes(s)),
+    "axis_is_static": _axis_is_static,
+    "size_before_axis": lambda s: math.prod(s.sizes(s.tensor(), slice(_axes(s)[0]))),
+    "padded_axes": _padded_axes,
+    "changed_axis_count": lambda s: sum(old != new for old, new in _shapes(s)),
+    "moves_batch": lambda s: _permutation(s)[0] != 0,
+    "width_moves_to": lambda s: _permutation(s).index(_rank(s) - 1) - _rank(s),
+    "plane_scale": lambda s: Step(_scales(s)[-2:]),
+    "outer_scale": lambda s: Step(_scales(s)[:-2]),
+    "downscales_evenly": _downscales_evenly,
+    "plain_resize": _is_plain_resize,
+    "plain_activations": _has_plain_activations,
+    "bounds": lambda s: (s.parameter("min", -math.inf), s.parameter("max", math.inf)),
     "broadcast": _broadcast,
+    "broadcasts_batch": _broadcasts_batch,
+    "in_unit": lambda s: bool(s.quantized),
+    "stored_dtype": lambda s: dtype_name(s.quantized) if s.quantized else dtype_of(s, s.tensor()),
+    "quantized_dtype": _quantized_dtype,
+    "zero_point_is_zero": lambda s: all(is_zero(s, t) for t in s.node.inputs[2:] if t),
+    "reads_model_input": lambda s: any(t in s.node.inputs for t, _ in s.index.main.feeds),
+    "makes_model_output": lambda s: any(t in s.node.outputs for t, _ in s.index.main.outputs),
+    "follows": _follows,
+}
+# These depend on more than a node's operator, attributes and types, so verdicts are not shared.
+PARTICULAR = {
+    "fixed",
+    "zero",
+    "zero_point_is_zero",
+    "reads_model_input",
+    "makes_model_output",
+    "follows",
 }

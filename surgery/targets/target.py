@@ -1,12 +1,15 @@
-"""A target that is described by a profile, and its verdict on one node."""
+"""What a target is made of: its rules and patterns, and what the user has chosen for it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from surgery.targets.conditions import Conditions, fill_in, in_words
-from surgery.targets.properties import UNSETTLED, Subject
+from surgery.editing.patterns import Pattern
+from surgery.graph.inspection import NodeView
+from surgery.targets.conditions import PLACEHOLDER, Conditions, fill_in, in_words
+from surgery.targets.properties import PARTICULAR
+from surgery.targets.subject import UNSETTLED, Subject
 from surgery.wording import listed
 
 
@@ -16,6 +19,7 @@ class Objection(NamedTuple):
     cause: str
     reason: str
     uncertain: bool = False
+    culprit: str = ""  # The operator at fault, if it is another in the same unit.
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,44 @@ class Rule:
         if met:
             return None
         names = [name for part in (self.require, self.when) if part for name in part.names]
-        if applies is None or met is None:
-            unknown = listed(name for name in names if subject[name] is UNSETTLED) or "its shape"
-            return Objection("unknown-shape", f"cannot be checked, as {unknown} is unknown", True)
         found = ", ".join(f"{name} {in_words(subject[name])}" for name in names)
         reason = fill_in(self.reason, subject) or f"not supported with {found or 'this target'}"
-        return Objection(self.name, reason, self.uncertain)
+        if applies and met is False:
+            return Objection(self.name, reason, self.uncertain)
+        unknown = [name for name in names if subject[name] is UNSETTLED]
+        if unknown == ["chip"]:
+            return Objection(self.name, f"{reason}; name your chip to settle it", True)
+        return Objection(
+            "unknown", f"cannot be checked, as its {listed(unknown) or 'shape'} is unknown", True
+        )
+
+    @property
+    def is_particular(self) -> bool:
+        """Say whether nodes of one signature may still get different verdicts."""
+        parts = filter(None, (self.when, self.unless, self.require))
+        names = [
+            *PLACEHOLDER.findall(self.reason),
+            *(name for part in parts for name in part.names),
+        ]
+        return any(name.rpartition(".")[2] in PARTICULAR for name in names)
+
+
+class WholePattern(NamedTuple):
+    """Nodes that the target takes together, whatever it says of each alone."""
+
+    pattern: Pattern
+    require: Conditions | None = None
+    uncertain_when: Conditions | None = None
+    reason: str = ""
+
+
+class Compiler(NamedTuple):
+    """A real compiler to ask: an onnxruntime provider, or OpenVINO."""
+
+    provider: str
+    plugin: str = ""  # The Python package that holds it.
+    options: tuple[tuple[str, str], ...] = ()
+    forms_subgraphs: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,16 +90,35 @@ class Target:
     source: str = ""  # The name or path that finds this target again.
     title: str = ""
     sources: tuple[str, ...] = ()
+    toolchain: str = ""
     partitioner: str = "onnxruntime"
     accepts: frozenset[str] = frozenset()
     rules: Mapping[str, Rule] = field(default_factory=dict)
+    patterns: Mapping[str, WholePattern] = field(default_factory=dict)
+    folds: tuple[tuple[str, ...], ...] = ()
     limits: Mapping[str, int] = field(default_factory=dict)
+    quantization: Mapping[str, Any] = field(default_factory=dict)
+    chips: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    bodies: str = "cpu"
+    never_alone: frozenset[str] = frozenset()
+    needs_live_input: bool = False
+    stop_ops: frozenset[str] = frozenset()
+    compiler: Compiler | None = None
+    preferred: tuple["Target", ...] = ()  # If set, this is only a list of others, in order.
+    # Chosen by the user, as `choices` records.
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    chip: str | None = None
+    bits: int = 8
+    deny: tuple[Any, ...] = ()
+    allow: tuple[Any, ...] | None = None
+    heads: tuple[str, ...] = ()
+    check: Callable[[NodeView], str | None] | None = None
 
     def objection(self, subject: Subject) -> Objection | None:
         """Return the first refusal, or else the first doubt."""
         kind = subject.node.kind
         if kind not in self.accepts:
-            return Objection("unsupported", "not a supported operator")
+            return UNSUPPORTED
         doubt = None
         for rule in self._rules_by_op[kind]:
             found = rule.objection(subject)
@@ -77,5 +132,17 @@ class Target:
         rules = self.rules.values()
         return {op: [r for r in rules if r.ops is None or op in r.ops] for op in self.accepts}
 
+    @functools.cached_property
+    def particular_ops(self) -> set[str]:
+        particular = {rule.name for rule in self.rules.values() if rule.is_particular}
+        return {
+            op
+            for op, rules in self._rules_by_op.items()
+            if any(r.name in particular for r in rules)
+        }
+
     def __repr__(self) -> str:
         return f"<target {self.name}>"
+
+
+UNSUPPORTED = Objection("unsupported", "not a supported operator")

@@ -3,12 +3,15 @@
 from surgery.display import html_of
 from surgery.drift.report import Drift
 from surgery.editing.diffing import Diff
+from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Offload
 from surgery.views.diff import diff_card
 from surgery.views.drift import drift_card
 from surgery.views.markup import fragment
-from surgery.views.offload import offload_card
+from surgery.views.offload import comparison_card
+from surgery.views.overview import offload_html
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
-html_of.register(Offload, lambda offload: fragment(offload_card(offload)))
+html_of.register(Offload, offload_html)
+html_of.register(TargetComparison, lambda comparison: fragment(comparison_card(comparison)))

@@ -13,7 +13,7 @@ from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import shape_text
 from surgery.targets.offload import Offload
 from surgery.views.markup import escape
-from surgery.wording import counted
+from surgery.wording import counted, listed
 
 
 class Look(NamedTuple):
@@ -65,16 +65,25 @@ def to_dot(graph: Graph, offload: Offload | None, highlighted: Collection[int] =
         for node in graph.main.nodes
         if node.kind != "Constant" or node.id in highlighted or node.id in marks
     ]
-    keys = {node.id: f"n{at}" for at, node in enumerate(shown)}
-    dot = _canvas(quick=len(shown) > _QUICK_LAYOUT_NODES)
-    for node in shown:
-        dot.node(
-            keys[node.id], **_node_style(node, marks.get(node.id, Mark()), node.id in highlighted)
+    by_id = {node.id: node for node in shown}
+    boxes = {node.id: ("", [node]) for node in shown}  # By the id of each box's first node.
+    for title, chains in offload.folds.items() if offload else ():
+        for chain in chains:
+            members = [by_id[view.id] for view in chain if boxes.pop(view.id, None)]
+            boxes |= {member.id: (title, members) for member in members[:1]}
+    keys = {n.id: f"n{at}" for at, (_, members) in enumerate(boxes.values()) for n in members}
+    dot = _canvas(quick=len(boxes) > _QUICK_LAYOUT_NODES)
+    for key, (title, members) in boxes.items():
+        mark = max((marks.get(node.id, Mark()) for node in members), key=lambda m: bool(m.note))
+        chosen = any(node.id in highlighted for node in members)
+        dot.node(keys[key], **_node_style(title, members, mark, chosen))
+    for number, group in enumerate(offload.subgraphs if offload else ()):
+        device = f" on {offload.devices[number]}" if offload and offload.target.preferred else ""
+        box = graphviz.Digraph(
+            f"cluster_{number}", graph_attr=_box_style(f"subgraph {number + 1}{device}")
         )
-    for number, group in enumerate(offload.subgraphs if offload else (), 1):
-        box = graphviz.Digraph(f"cluster_{number}", graph_attr=_box_style(number))
-        for member in group:
-            box.node(keys[member.id])
+        for name in dict.fromkeys(keys[member.id] for member in group if member.id in keys):
+            box.node(name)
         dot.subgraph(box)
     _connect(dot, graph, shown, keys)
     return str(dot.source)
@@ -92,10 +101,10 @@ def _canvas(quick: bool) -> graphviz.Digraph:
     )
 
 
-def _box_style(number: int) -> dict[str, str]:
+def _box_style(title: str) -> dict[str, str]:
     colour = LOOKS["offloaded"].border
     text = {
-        "label": f"subgraph {number}",
+        "label": f"<{_text(title)}>",
         "labeljust": "l",
         "fontsize": "9",
         "fontcolor": "#3d87cf",
@@ -103,15 +112,17 @@ def _box_style(number: int) -> dict[str, str]:
     return {**text, "style": "rounded,filled", "color": colour, "fillcolor": f"{colour}14"}
 
 
-def _node_style(node: Node, mark: Mark, highlighted: bool) -> dict[str, str]:
-    look = LOOKS[mark.look]
+def _node_style(title: str, members: list[Node], mark: Mark, highlighted: bool) -> dict[str, str]:
+    """Nodes that the target folds into one layer share a box, with that layer's `title`."""
+    look, node = LOOKS[mark.look], members[0]
     inside = sum(len(body.nodes) for body in node.bodies)
     details = [_shortened(node.name), f"{counted(inside, 'node')} inside" if node.bodies else ""]
+    details += [f"{len(members)} nodes as one layer"] if title and "+" not in title else []
     lines = [_small(line, _FAINT_INK, 8) for line in details if line]
     lines += [_small(line, _INK, 9) for line in textwrap.wrap(mark.note, 36)]
     return {
-        "label": "<" + "<br/>".join([f"<b>{_text(node.op or '?')}</b>", *lines]) + ">",
-        "tooltip": _tooltip(node.label),
+        "label": "<" + "<br/>".join([f"<b>{_text(title or node.op or '?')}</b>", *lines]) + ">",
+        "tooltip": _tooltip(listed(member.label for member in members)),
         "style": look.style,
         "fillcolor": look.fill,
         "color": _HIGHLIGHT if highlighted else look.border,
@@ -124,10 +135,11 @@ def _connect(
 ) -> None:
     analysis, main = analysis_of(graph), graph.main
     sources = {tensor: keys[node.id] for node in shown for tensor in node.writes}
-    readers: dict[Tensor, list[Node]] = {}
+    readers: dict[Tensor, dict[str, Node]] = {}
     for node in shown:
         for tensor in dict.fromkeys(node.reads):
-            readers.setdefault(tensor, []).append(node)
+            if sources.get(tensor) != keys[node.id] or tensor in node.outputs:
+                readers.setdefault(tensor, {}).setdefault(keys[node.id], node)
 
     spine = _spine(shown)
 
@@ -152,8 +164,8 @@ def _connect(
         shape = analysis.type(tensor).shape
         labelled = shape is not None and len(shown) <= _QUICK_LAYOUT_NODES
         label = f"< {_text(shape_text(shape or ()))}>" if labelled else None
-        for at, target in enumerate(targets):
-            source, key = sources[tensor], keys[target.id]
+        for at, (key, target) in enumerate(targets.items()):
+            source = sources[tensor]
             if at and len(targets) > _MOST_READERS_DRAWN:
                 source = terminal(f"stub{len(dot.body)}", tensor, "from above")
             weight = "20" if spine.get(target) is tensor else "1"

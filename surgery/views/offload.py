@@ -2,44 +2,81 @@
 
 import itertools
 
-from surgery.targets.offload import Flagged, Offload, by_reason
+from surgery.targets.comparison import TargetComparison
+from surgery.targets.offload import Cause, Offload, by_cause
 from surgery.views.dot import LOOKS, marks_of
 from surgery.views.markup import Markup, table, tag
-from surgery.wording import counted, listed
+from surgery.wording import counted, in_bytes, listed
 
 _MOST_CAUSES = 12
+_MOST_BOUNDARIES = 200
 _MOST_STRIPES = 600
 _STRIPE_COLOURS = {"offloaded": "#2b72b8", "uncertain": "#8db8e0", "fallback": "#f08a24"}
 
 
 def offload_card(offload: Offload, before: Offload | None = None) -> Markup:
-    def change(now: int, was: int) -> str:
-        return f"{now:,}" if was == now else f"{was:,} → {now:,}"
+    def change(now: str, was: str) -> Markup:
+        return tag("b.whole", now if now == was else f"{was} → {now}")
 
-    subgraphs = change(len(offload.subgraphs), len((before or offload).subgraphs))
-    share = f"{offload.offloaded:,} of {offload.total:,}"
-    if before and (before.offloaded, before.total) != (offload.offloaded, offload.total):
-        share = f"{before.offloaded:,} of {before.total:,} → {share}"
-    strips = (
-        [tag("span.faint", "before"), _strip(before), tag("span.faint", "after")]
-        if before
-        else [tag("span")]
-    )
+    earlier = before or offload
+    strips = [tag("span.faint", "before"), _strip(earlier), tag("span.faint", "after")]
     return tag(
         "div.card",
         tag("div.heading", f"Offload on {offload.target.name} ", tag("span.faint", offload.basis)),
         tag(
             "div.figures",
-            tag("b", subgraphs),
+            change(*(f"{len(each.subgraphs):,}" for each in (offload, earlier))),
             " subgraph, " if len(offload.subgraphs) == 1 else " subgraphs, ",
-            tag("b", share),
+            change(*(f"{each.offloaded:,} of {each.total:,}" for each in (offload, earlier))),
             " nodes offloaded",
             f" ({len(offload.uncertain):,} uncertain)" if offload.uncertain else "",
         ),
         tag("div.strips", *strips, _strip(offload)) if before else _strip(offload),
-        _causes("CPU fallback", offload.fallback, "fallback"),
-        _causes("Uncertain", offload.uncertain, "uncertain"),
+        tag("div.faint", offload.cost_summary),
+        _causes("CPU fallback", offload.causes, "fallback"),
+        _causes("Uncertain", by_cause(offload.uncertain), "uncertain"),
+        _causes("Not as predicted", by_cause(offload.differences), "fault"),
+        *(tag("div.note", note) for note in offload.notes),
     )
+
+
+def boundaries_card(offload: Offload) -> Markup | None:
+    def place(number: int | None) -> str:
+        return "CPU" if number is None else f"subgraph {number + 1}"
+
+    rows = [
+        [
+            tag("span.name", copy.name),
+            tag("span.whole", place(copy.source)),
+            ", ".join(map(place, copy.destinations)),
+            tag("span.whole", "?" if copy.bytes is None else in_bytes(copy.bytes)),
+        ]
+        for copy in sorted(offload.boundaries, key=lambda copy: -(copy.bytes or 0))[
+            :_MOST_BOUNDARIES
+        ]
+    ]
+    heading = tag("div.heading", "Copies across boundaries ", tag("span.faint", "largest first"))
+    return (
+        tag("div.card.scroll.short", heading, table(["Tensor", "From", "To", "Size"], rows))
+        if rows
+        else None
+    )
+
+
+def comparison_card(comparison: TargetComparison) -> Markup:
+    headings, *rows = comparison.rows
+    strips = map(_strip, comparison.offloads.values())
+    cells = (
+        [
+            tag("b.whole", name),
+            *(tag("span.whole", cell) for cell in middle),
+            tag("div.bar", strip),
+            refused,
+        ]
+        for (name, *middle, refused), strip in zip(rows, strips, strict=True)
+    )
+    grid = table([*headings[:-1], "Placement", headings[-1]], cells)
+    return tag("div.card", grid, tag("div.note.faint", comparison.bases))
 
 
 def swatch(look: str) -> Markup:
@@ -64,16 +101,20 @@ def _strip(offload: Offload) -> Markup:
     return tag("div.strip", *stripes, title="The nodes in order: blue is offloaded, orange is not")
 
 
-def _causes(heading: str, nodes: list[Flagged], look: str) -> Markup | None:
-    groups = by_reason(nodes)
-    rows: list[tuple[object, object]] = []
-    for reason, group in groups[:_MOST_CAUSES]:
-        capped = not group[0].refused
-        label = counted(len(group), "node") if capped else f"{len(group):,} {group[0].op}"
-        names = listed(node.name for node in group if node.name)
-        rows.append(
-            (tag("span.whole", swatch("capped" if capped else look), label, title=names), reason)
+def _causes(heading: str, causes: list[Cause], look: str) -> Markup | None:
+    ranked = any(cause.saves for cause in causes)
+    rows: list[list[object]] = []
+    for cause in causes[:_MOST_CAUSES]:
+        names = listed(node.name for node in cause.nodes if node.name)
+        colour = swatch(look if cause.nodes[0].refused else "capped")
+        label = tag(
+            "span.whole" if len(cause.what) < 24 else "span", colour, cause.what, title=names
         )
-    if rest := groups[_MOST_CAUSES:]:
-        rows.append((counted(sum(len(g) for _, g in rest), "node"), f"{len(rest)} other causes"))
-    return table([heading, "Why"], rows) if rows else None
+        saving = tag("span.whole", counted(cause.saves, "subgraph")) if cause.saves else ""
+        rows.append([label, cause.reason, saving])
+    if rest := causes[_MOST_CAUSES:]:
+        count = sum(len(cause.nodes) for cause in rest)
+        rows.append([counted(count, "node"), f"{len(rest)} other causes", ""])
+    width = 3 if ranked else 2
+    headings = [heading, "Why", "A fix saves"][:width]
+    return table(headings, (row[:width] for row in rows)) if rows else None

@@ -13,14 +13,14 @@ from surgery.views.dot import marks_of, to_dot
 from surgery.views.drift import drift_card
 from surgery.views.layout import lay_out
 from surgery.views.markup import Markup, fragment, tag
-from surgery.views.offload import offload_card, swatch
+from surgery.views.offload import boundaries_card, offload_card, swatch
 from surgery.wording import counted
 
 _LEGEND = {
     "offloaded": "accelerator",
     "uncertain": "uncertain",
     "fallback": "CPU fallback",
-    "capped": "CPU, past the subgraph limit",
+    "capped": "CPU, though supported",
     "fault": "fault",
 }
 _MOST_FAULTS = 10
@@ -60,6 +60,14 @@ def overview_html(overview: Overview) -> Markup:
             tag("div.panels", *panels),
             figure(graph, offload, overview.highlighted, "new or changed"),
         ),
+    )
+
+
+def offload_html(offload: Offload) -> Markup:
+    panels = tag("div.panels", offload_card(offload), boundaries_card(offload))
+    odd = {node.id for node in offload.differences}
+    return fragment(
+        tag("div.columns", panels, figure(offload.graph, offload, odd, "not as predicted"))
     )
 
 
