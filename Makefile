@@ -18,7 +18,11 @@ lab: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -m 'not full'
 
-test-full: $(VENV)/installed
+$(VENV)/extras: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[qnn,openvino]'
+	touch $@
+
+test-full: $(VENV)/extras
 	$(BIN)/python -m pytest -q -rs -m full
 
 lint: $(VENV)/installed

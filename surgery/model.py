@@ -3,30 +3,26 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from onnx import ModelProto
 
 from surgery import presenting
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import GLANCE, compare, harm_done
-from surgery.drift.observing import observed_type
+from surgery.drift.comparing import GLANCE, compare
 from surgery.drift.report import Drift
-from surgery.editing import extracting, interface, preprocessing, resizing
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
-from surgery.editing.opsets.converting import to_opset
 from surgery.editing.patterns import Pattern
-from surgery.errors import EditError, TargetError
+from surgery.errors import SurgeryError, TargetError
 from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
-from surgery.graph.structure import Graph
-from surgery.graph.types import Dim
+from surgery.model_edits import WholeModelEdits, as_names
 from surgery.recorded import recorded
 from surgery.runtime.samples import Samples, as_samples
 from surgery.scripting.recording import Call, Verbatim
@@ -43,7 +39,7 @@ from surgery.views.dot import to_dot
 from surgery.views.layout import lay_out
 from surgery.views.listing import listing
 from surgery.views.markup import Markup, page
-from surgery.wording import counted, listed
+from surgery.wording import counted
 
 _UNCHANGED: Any = object()
 
@@ -59,7 +55,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(WholeModelEdits):
     """One version of a model. Every edit returns a new one and leaves this as it is."""
 
     _version: Version
@@ -148,116 +144,7 @@ class Model:
     @recorded
     def between(self, start: str | Sequence[str], end: str | Sequence[str]) -> Selection:
         """Select the nodes on any path from one tensor, or several, to others."""
-        return Selection.between(self, _names(start), _names(end))
-
-    # Editing
-
-    @recorded
-    def graphsurgeon(self, function: Callable[[Any], Any]) -> "Model":
-        """Hand a function an onnx-graphsurgeon `Graph` to change, as one checked edit."""
-        from surgery.editing.bridge import edit_with  # Slow to import, and seldom needed.
-
-        name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "a function")
-        return self._edited(edit_with(self._graph, function), f"Apply {name} through graphsurgeon")
-
-    @recorded
-    def set_weights(self, values: Mapping[str, Any], *, change_outputs: bool = False) -> "Model":
-        """Replace weights, for all their readers, by arrays or by functions of the old values."""
-        edited = interface.set_weights(self._graph, values, change_outputs)
-        return self._edited(edited, f"Set the weights {listed(values, 3)}")
-
-    @recorded
-    def rename(self, names: Mapping[str, str]) -> "Model":
-        """Rename inputs, outputs, inner tensors or nodes: {old: new}."""
-        pairs = listed((f"{old} to {new}" for old, new in names.items()), 3)
-        return self._edited(interface.rename(self._graph, names), f"Rename {pairs}")
-
-    @recorded
-    def rename_duplicates(self) -> "Model":
-        """Give every node and tensor that shares its name one of its own."""
-        return self._edited(interface.rename_duplicates(self._graph), "Rename duplicates")
-
-    @recorded
-    def add_outputs(self, names: str | Sequence[str]) -> "Model":
-        """Make inner tensors outputs too."""
-        edited = interface.add_outputs(self._graph, _names(names), self._probe)
-        return self._edited(edited, f"Add the outputs {listed(_names(names), 3)}")
-
-    @recorded
-    def drop_outputs(self, names: str | Sequence[str]) -> "Model":
-        """Drop outputs, and the nodes that only they needed."""
-        edited = interface.drop_outputs(self._graph, _names(names))
-        return self._edited(edited, f"Drop the outputs {listed(_names(names), 3)}")
-
-    @recorded
-    def add_input(
-        self, name: str, dtype: Any = None, shape: Sequence[Dim] | None = None
-    ) -> "Model":
-        """Add an input. A tensor, weight or dangling input of that name becomes it."""
-        edited = interface.add_input(self._graph, name, dtype, shape, self._probe)
-        return self._edited(edited, f"Add the input {name}")
-
-    @recorded
-    def drop_inputs(self, names: str | Sequence[str]) -> "Model":
-        """Drop inputs that nothing reads."""
-        edited = interface.drop_inputs(self._graph, _names(names))
-        return self._edited(edited, f"Drop the inputs {listed(_names(names), 3)}")
-
-    @recorded
-    def freeze(self, values: Mapping[str, Any]) -> "Model":
-        """Turn inputs into constants: {input: value}."""
-        return self._edited(interface.freeze(self._graph, values), f"Freeze {listed(values, 3)}")
-
-    @recorded
-    def extract(
-        self, inputs: str | Sequence[str] | None = None, outputs: str | Sequence[str] | None = None
-    ) -> "Model":
-        """Cut out the part between some tensors. Either end defaults to the model's own."""
-        starts, ends = (None if names is None else _names(names) for names in (inputs, outputs))
-        edited = extracting.extract(self._graph, starts, ends, self._probe)
-        span = f"from {listed(starts or ['the inputs'], 3)} to {listed(ends or ['the outputs'], 3)}"
-        return self._edited(edited, f"Extract {span}")
-
-    @recorded
-    def fix_shapes(self, sizes: resizing.Sizes | None = None, /, **dims: Dim) -> "Model":
-        """Set shapes by input, {"image": (1, 3, 224, 224)}, or sizes by dim name, batch=4.
-
-        A new batch size also updates the sizes that the exporter hard-coded, and checks the result.
-        """
-        sizes = {**(sizes or {}), **dims}
-        edited = resizing.fix_shapes(self._graph, sizes)
-        model = self._edited(edited, f"Fix {listed((f'{k} to {v}' for k, v in sizes.items()), 3)}")
-        if edited.change.rewrites and (fault := harm_done(self._version, model._version)):
-            raise EditError(
-                f"Cannot change the batch size: with its hard-coded sizes updated, {fault} It "
-                "mixes the samples of a batch, or holds their number in a form that cannot be "
-                "followed. Export it again at the new size."
-            )
-        return model
-
-    @recorded
-    def normalize_input(
-        self,
-        mean: preprocessing.Channels = 0,
-        std: preprocessing.Channels = 1,
-        *,
-        input: str | None = None,
-        uint8: bool = False,
-        axis: int | None = None,
-    ) -> "Model":
-        """Compute (x - mean) / std inside the model. With `uint8`, x is the bytes over 255."""
-        edited = preprocessing.normalize_input(self._graph, input, mean, std, axis, uint8)
-        return self._edited(edited, f"Normalise {'uint8 ' * uint8}input inside the model")
-
-    @recorded
-    def declare(self, name: str, dtype: Any = None, shape: Sequence[Dim] | None = None) -> "Model":
-        """State the type of a tensor that inference cannot work out, as after a custom operator."""
-        return self._edited(interface.declare(self._graph, name, dtype, shape), f"Declare {name}")
-
-    @recorded
-    def to_opset(self, opset: int) -> "Model":
-        """Move to a newer or older opset and its IR version, spelling out what the older lacks."""
-        return self._edited(to_opset(self._graph, opset), f"Go to opset {opset}")
+        return Selection.between(self, as_names(start), as_names(end))
 
     # Lineage
 
@@ -376,13 +263,9 @@ class Model:
         """Return what a notebook shows, as one page that needs no network."""
         return page(self.name, self._repr_html_())
 
-    @property
-    def _graph(self) -> Graph:
-        return self._version.graph
-
-    def _edited(self, edited: Edited, description: str) -> "Model":
+    def _edited(self, edited: Edited, description: str) -> Self:
         version = Version(edited.graph, self._version, edited.change)
-        return Model(version, self.name, self.target, self._sampled, self, description)
+        return type(self)(version, self.name, self.target, self._sampled, self, description)
 
     def _recorded_as(self, method: str, *args: Any) -> "Model":
         return self._made_by(Call(None, method, args))
@@ -399,11 +282,11 @@ class Model:
             return self._sampled._replace(samples=chosen)
         return Sampled.fitting(chosen, self._version, *others)
 
-    def _probe(self, tensor: Any) -> Any:
-        return observed_type(self._version, tensor, self._sampled)
-
     def _glance(self, baseline: "Model") -> Drift:
-        return compare(baseline._version, self._version, self._sampled, budget=GLANCE)
+        try:
+            return compare(baseline._version, self._version, self._sampled, budget=GLANCE)
+        except SurgeryError as error:  # The rest of the display is still worth seeing.
+            return Drift(obstacle=str(error))
 
     def _offload_if_any(self) -> Offload | None:
         return self.offload() if self.target else None
@@ -412,7 +295,7 @@ class Model:
         edited = subject if isinstance(subject, Model) else subject.model
         return Verbatim("model") if edited._version is self._version else None
 
-    def _made_by(self, call: Call) -> "Model":
+    def _made_by(self, call: Call) -> Self:
         return dataclasses.replace(self, _call=call)
 
     def _repr_html_(self) -> Markup:
@@ -424,7 +307,3 @@ class Model:
     def __repr__(self) -> str:
         edits = f", {counted(len(self.history), 'edit')}" if self._parent else ""
         return f"<Model {self.name}: {counted(len(self._graph.main.nodes), 'node')}{edits}>"
-
-
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +14,7 @@ from surgery.errors import EditError
 Array = npt.NDArray[Any]
 Dim = int | str | None
 Shape = tuple[Dim, ...]
+_SIZES = {int}
 
 
 class Type(NamedTuple):
@@ -32,8 +33,11 @@ class Type(NamedTuple):
         """The shape, if it is static."""
         if self.shape is None:
             return None
-        sizes = tuple([dim for dim in self.shape if isinstance(dim, int)])
-        return sizes if len(sizes) == len(self.shape) else None
+        return (
+            cast("tuple[int, ...]", self.shape)
+            if _SIZES.issuperset(map(type, self.shape))
+            else None
+        )
 
     @property
     def elements(self) -> int | None:

@@ -18,7 +18,7 @@ def ask_onnxruntime(model: str, request: dict[str, Any], folder: Path) -> dict[s
     provider, options = request["provider"], dict(request["options"])
     settings = ort.SessionOptions()
     settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.log_severity_level = 4
+    settings.log_severity_level = 2  # Some mistakes in options show only as warnings.
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     trace = folder / "qnn_op_trace.json"
     providers = [(provider, options)]

@@ -63,12 +63,8 @@ def _passes(value: Any, test: Any, subject: Subject) -> Answer:
     if value is UNSETTLED or value is RUN_TIME:
         return None if value is UNSETTLED else False
     values = _elements(value)
-    if not isinstance(test, Mapping):
-        choices = test if isinstance(test, list) else [test]
-        whole = [Extent.__str__(value)] if isinstance(value, Extent) else []
-        if any(form in choices for form in (*whole, list(values))):
-            return True
-        return all(any(_equal(element, choice) for choice in choices) for element in values)
+    if not isinstance(test, dict):
+        return _is_among(value, values, test if isinstance(test, list) else [test])
     for word, argument in test.items():
         if word == "not":
             passed = _passes(value, argument, subject) is False
@@ -111,10 +107,22 @@ def _elements(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _equal(value: Any, choice: Any) -> bool:
-    if isinstance(value, float) and isinstance(choice, int | float):
-        return math.isclose(value, choice, rel_tol=1e-6)
-    return bool(value == choice)
+def _is_among(value: Any, values: tuple[Any, ...], choices: list[Any]) -> bool:
+    for element in values:
+        if element not in choices and not (
+            isinstance(element, float) and _is_near(element, choices)
+        ):
+            return list(values) in choices or (
+                isinstance(value, Extent) and Extent.__str__(value) in choices
+            )
+    return True
+
+
+def _is_near(number: float, choices: list[Any]) -> bool:
+    """An attribute is float32, and a number in a profile is not."""
+    return any(
+        isinstance(c, int | float) and math.isclose(number, c, rel_tol=1e-6) for c in choices
+    )
 
 
 def fill_in(template: str, subject: Subject) -> str:

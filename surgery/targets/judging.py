@@ -54,7 +54,9 @@ class Judge:
         for unit in units:  # A DQ that several share goes where its readers are.
             shared = unit.core.op == DQ and unit.consumers and unit.core not in found
             if shared and self._accepted.isdisjoint(consumer.core for consumer in unit.consumers):
-                found[unit.core] = Objection("quantized", "supported, but all that read it fall back")
+                found[unit.core] = Objection(
+                    "quantized", "supported, but all that read it fall back"
+                )
         return found
 
     def _of_unit(self, unit: Unit) -> dict[Node, Objection] | None:

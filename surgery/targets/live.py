@@ -96,8 +96,11 @@ def _run(model: bytes, compiler: Compiler) -> dict[str, Any]:
                 f"{compiler.provider} took over {TIME_LIMIT_SECONDS} s. Try a part of the model."
             ) from None
         answer: dict[str, Any] = json.loads(exchange.read_bytes())
+    log = child.stderr.decode(errors="replace")
+    if ignored := re.search(r"Unrecognized soc_model[^\n\x1b]*", log):  # It then answers for none.
+        raise TargetError(f"{compiler.provider} is misconfigured. {ignored[0]} Correct chip=.")
     if "model" in answer:
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = log.strip().rpartition("\n")[2]
         raise TargetError(
             f"{compiler.provider} crashed, with status {child.returncode}. {last_words} Your "
             "models are unharmed; extract() can narrow down the node at fault."

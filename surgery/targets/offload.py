@@ -194,7 +194,11 @@ class Offload(Report):
     @property
     def cost_summary(self) -> str:
         """The arithmetic and the copies, in one line."""
-        share = "" if self.mac_share is None else f"{percentage(self.mac_share)} of multiply-accumulates"
+        share = (
+            ""
+            if self.mac_share is None
+            else f"{percentage(self.mac_share)} of multiply-accumulates"
+        )
         size = f" ({in_bytes(self.boundary_bytes)})" if self.boundary_bytes else ""
         copies = f"{counted(len(self.boundaries), 'tensor')} copied across{size}"
         return "; ".join(

@@ -31,5 +31,7 @@ def assert_contracts_without_a_cycle(model, offload):
     maker = {tensor: place[node.name] for node in model.nodes for tensor in node.outputs}
     sorter = graphlib.TopologicalSorter()
     for node in model.nodes:
-        sorter.add(place[node.name], *{maker.get(t, "input") for t in node.inputs} - {place[node.name]})
+        sorter.add(
+            place[node.name], *{maker.get(t, "input") for t in node.inputs} - {place[node.name]}
+        )
     sorter.prepare()

@@ -65,7 +65,10 @@ def _with_neighbours(graph, node, settings):
     if "after" in settings:
         after = [helper.make_node(settings["after"], ["y"], ["result"])]
     if "q" in settings:
-        scale = [_add_operand(graph, "scale", "0.1"), _add_operand(graph, "zero", f"{settings['q']}:zs")]
+        scale = [
+            _add_operand(graph, "scale", "0.1"),
+            _add_operand(graph, "zero", f"{settings['q']}:zs"),
+        ]
         before = [
             helper.make_node("QuantizeLinear", ["x0", *scale], ["packed"]),
             helper.make_node("DequantizeLinear", ["packed", *scale], ["fed"]),

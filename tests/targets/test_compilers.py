@@ -23,7 +23,11 @@ def test_any_installed_provider_can_be_named(tiny):
     relu = tiny.find("HardSwish").replace("Relu")
     for name in ("CPUExecutionProvider", "cpu"):
         offload = relu.offload(name)
-        assert (len(offload.subgraphs), offload.offloaded, offload.basis) == (1, 5, "reported by the real compiler")
+        assert (len(offload.subgraphs), offload.offloaded, offload.basis) == (
+            1,
+            5,
+            "reported by the real compiler",
+        )
     assert names(relu.offload(surgery.target("cpu", deny="pool")).fallback) == ["pool"]
 
 
@@ -48,20 +52,29 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 @pytest.mark.full
 def test_qnn_reports_true_partitions_and_reasons(model):
     offload = model.offload("qnn-htp")
-    assert [[n.op for n in group] for group in offload.subgraphs] == [["Conv", "HardSwish"], ["Unsqueeze", "Add", "Conv"]]
-    assert [(node.name, node.reason) for node in offload.fallback] == [("det", "not a supported operator")]
+    assert [[n.op for n in group] for group in offload.subgraphs] == [
+        ["Conv", "HardSwish"],
+        ["Unsqueeze", "Add", "Conv"],
+    ]
+    assert [(node.name, node.reason) for node in offload.fallback] == [
+        ("det", "not a supported operator")
+    ]
     dynamic = model.fix_shapes(batch="n").offload("qnn-htp")
     assert (dynamic.offloaded, "shape" in dynamic.fallback[0].reason.lower()) == (0, True)
 
 
 @pytest.mark.full
 def test_qnn_takes_an_expanded_operator_in_pieces():
-    offload = load("g (float[1,8] x) => (float[1,8] y) { y = Mish(x) }", opset=18).offload("qnn-htp")
+    offload = load("g (float[1,8] x) => (float[1,8] y) { y = Mish(x) }", opset=18).offload(
+        "qnn-htp"
+    )
     assert (offload.offloaded, len(offload.uncertain)) == (1, 1)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("choices", [{"chip": "nonsense"}, {"options": {"backend_type": "cpu"}}])
+@pytest.mark.parametrize(
+    "choices", [{"chip": "SM0000"}, {"chip": "9999"}, {"options": {"backend_type": "cpu"}}]
+)
 def test_a_provider_that_silently_takes_nothing_is_an_error(model, choices):
     with pytest.raises(surgery.TargetError, match="misconfigured"):
         model.offload(surgery.target("qnn-htp", **choices))
@@ -80,11 +93,13 @@ def test_our_partitioner_reproduces_qnns_from_its_verdicts():
 
 
 @pytest.mark.full
-def test_openvino_reports_what_it_cannot_convert_with_telemetry_off(model, fashion, tmp_path, monkeypatch):
+def test_openvino_reports_what_it_cannot_convert_with_telemetry_off(
+    model, fashion, tmp_path, monkeypatch
+):
     (tmp_path / "openvino_telemetry.py").write_text("import os\nos.abort()")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     offload = model.offload("openvino")
     assert (names(offload.fallback), len(offload.subgraphs)) == (["det"], 2)
     assert fashion.offload("openvino").offloaded == len(ops(fashion))
-    with pytest.raises(surgery.TargetError, match="openvino failed"):
+    with pytest.raises(surgery.TargetError, match="openvino on ABSENT failed"):
         fashion.offload(surgery.target("openvino", chip="ABSENT"))

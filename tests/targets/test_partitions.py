@@ -23,7 +23,9 @@ def test_onnxruntime_partitions_agree_with_its_usability_checker():
     for seed in range(200):
         model = random_graph(seed, size=16)
         theirs = usability_checker.check_partitioning(model.to_onnx().graph, Verdicts(), False)
-        assert partition(model.offload("coreml")) == {frozenset(names(g)) for g in theirs.supported_groups}
+        assert partition(model.offload("coreml")) == {
+            frozenset(names(g)) for g in theirs.supported_groups
+        }
 
 
 @pytest.mark.parametrize(
@@ -31,8 +33,14 @@ def test_onnxruntime_partitions_agree_with_its_usability_checker():
     [
         *("tidl-9.2", "tidl-11.0", "nnapi", ["xnnpack", "tidl-9.2", "coreml"]),
         surgery.target("tidl-11.2", deny="Softsign"),
-        [surgery.target("nnapi", deny="Add"), surgery.target("tidl-11.2", deny=["Softsign"], max_subgraphs=2)],
-        dataclasses.replace(surgery.target("tidl-11.2"), limits={"subgraph_nodes": 4, "subgraph_inputs": 2, "subgraph_outputs": 2}),
+        [
+            surgery.target("nnapi", deny="Add"),
+            surgery.target("tidl-11.2", deny=["Softsign"], max_subgraphs=2),
+        ],
+        dataclasses.replace(
+            surgery.target("tidl-11.2"),
+            limits={"subgraph_nodes": 4, "subgraph_inputs": 2, "subgraph_outputs": 2},
+        ),
     ],
     ids=str,
 )
@@ -50,14 +58,18 @@ BRANCHES = """g (float[1,4] x) => (float[1,4] p, float[1,4] q) {
 def test_each_runtime_forms_its_own_subgraphs():
     assert groups(BRANCHES, "coreml") == [["Relu", "Tanh", "Sigmoid", "Elu"]]  # Not connected.
     assert groups(BRANCHES, "tidl-9.2") == [["Relu", "Tanh"], ["Sigmoid", "Elu"]]
-    fork = "g (float[4] x) => (float[4] y) { a = Relu(x) b = Tanh(a) c = Elu(b) d = Softsign(a) y = Add(c, d) }"
+    fork = """g (float[4] x) => (float[4] y) {
+        a = Relu(x)  b = Tanh(a)  c = Elu(b)  d = Softsign(a)  y = Add(c, d)
+    }"""
     assert groups(fork, "tidl-9.2") == [["Relu", "Tanh", "Elu"], ["Add"]]
     assert groups(fork, "tidl-11.0") == [["Relu", "Tanh"], ["Elu", "Add"]]
 
 
 @pytest.mark.parametrize("target", ["nnapi", "tidl-11.0"])
 def test_a_lone_reshape_is_not_worth_a_subgraph(target):
-    offload = load("g (float[1,4] x) => (float[1,4] y) { a = Flatten(x) y = Softsign(a) }").offload(target)
+    offload = load("g (float[1,4] x) => (float[1,4] y) { a = Flatten(x) y = Softsign(a) }").offload(
+        target
+    )
     assert (offload.offloaded, offload.fallback[0].reason.startswith("supported, but")) == (0, True)
 
 
@@ -76,15 +88,24 @@ def test_newer_tidl_keeps_scalars_from_the_cpu_and_the_costliest_groups():
 
 def test_newer_tidl_cuts_long_subgraphs_and_those_with_many_inputs():
     links = " ".join(f"t{at + 1} = Relu(t{at})" for at in range(1000))
-    assert [len(g) for g in groups(f"g (float[4] t0) => (float[4] t1000) {{ {links} }}", "tidl-11.0")] == [501, 499]
+    assert [
+        len(g) for g in groups(f"g (float[4] t0) => (float[4] t1000) {{ {links} }}", "tidl-11.0")
+    ] == [501, 499]
     inputs = ", ".join(f"float[4] x{at}" for at in range(40))
     sums = " ".join(f"t{at + 1} = Add(t{at}, x{at})" for at in range(40))
-    assert [len(g) for g in groups(f"g (float[4] t0, {inputs}) => (float[4] t40) {{ {sums} }}", "tidl-11.2")] == [31, 9]
+    assert [
+        len(g)
+        for g in groups(f"g (float[4] t0, {inputs}) => (float[4] t40) {{ {sums} }}", "tidl-11.2")
+    ] == [31, 9]
 
 
 def test_a_list_of_targets_is_an_order_of_preference(tiny):
     offload = tiny.offload([surgery.target("xnnpack", deny="relu"), "armnn-cpuacc"])
-    placed = {node.name: device for group, device in zip(offload.subgraphs, offload.devices, strict=True) for node in group}
+    placed = {
+        node.name: device
+        for group, device in zip(offload.subgraphs, offload.devices, strict=True)
+        for node in group
+    }
     assert [placed[node.name][:3] for node in tiny.nodes] == ["xnn", "xnn", "arm", "xnn", "arm"]
     assert (offload.fallback, offload.uncertain) == ([], [])
     [act] = tiny.offload(["xnnpack", "nnapi"]).fallback
@@ -107,7 +128,10 @@ def test_lists(tiny, choices, fallback):
 
 
 def test_a_listed_name_that_matches_nothing_is_pointed_out(tiny):
-    assert "No node matches the listed 'cnov1'." in tiny.offload(surgery.target("rknn", deny=["cnov1", "Gelu"])).notes
+    assert (
+        "No node matches the listed 'cnov1'."
+        in tiny.offload(surgery.target("rknn", deny=["cnov1", "Gelu"])).notes
+    )
 
 
 GELU = """g (float[1,4] x) => (float[1,4] y) <float root = {1.41421354}, float one = {1}, float half = {0.5}> {
@@ -135,7 +159,10 @@ def test_channel_shuffle_and_patch_merging():
         r = Reshape(x, a)  t = Transpose<perm = [0, 2, 1, 3, 4]>(r)  y = Reshape(t, b) }"""  # noqa: E501
     assert list(load(shuffle).offload("tidl-9.2").folds) == ["ChannelShuffle"]
     starts = [(0, 0), (1, 0), (0, 1), (1, 1)]
-    slices = " ".join(f"h{at} = Slice(r, c{a}, c4, c1, c2) w{at} = Slice(h{at}, c{b}, c4, c2, c2)" for at, (a, b) in enumerate(starts))
+    slices = " ".join(
+        f"h{at} = Slice(r, c{a}, c4, c1, c2) w{at} = Slice(h{at}, c{b}, c4, c2, c2)"
+        for at, (a, b) in enumerate(starts)
+    )
     text = f"g (float[1,16,3] x) => (float[1,2,2,12] y) {{ r = Reshape(x, s) {slices} y = Concat<axis = -1>(w0, w1, w2, w3) }}"  # noqa: E501
     weights = {f"c{n}": np.array([n]) for n in (0, 1, 2, 4)} | {"s": np.array([1, 4, 4, 3])}
     assert load(text, weights).offload("tidl-11.0").offloaded == 10
@@ -178,7 +205,9 @@ def test_after_a_detectors_heads_tidls_own_layer_takes_over():
     model = load(DETECTOR)
     offload = model.offload(surgery.target("tidl-11.0", heads=["boxes", "s"]))
     assert names(offload.fallback) == ["other"]
-    assert [names(chain) for chain in offload.folds["Detection output"]] == [["decode", "nms", "tail"]]
+    assert [names(chain) for chain in offload.folds["Detection output"]] == [
+        ["decode", "nms", "tail"]
+    ]
     with pytest.raises(surgery.TargetError, match="head 'box' is no node"):
         model.offload(surgery.target("tidl-11.0", heads="box"))
 

@@ -18,7 +18,8 @@ def profile(tmp_path):
 
 
 def test_a_short_profile_describes_an_npu(tiny, profile):
-    rule = '[rules.wide]\nops = ["Conv"]\nrequire = { W.batch = { max = 8 } }\nreason = "{W.batch} filters"'
+    rule = '[rules.wide]\nops = ["Conv"]\nrequire = { W.batch = { max = 8 } }\n'
+    rule += 'reason = "{W.batch} filters"'
     for text in (HEAD + rule, "\ufeff" + (HEAD + rule).replace("\n", "\r\n")):
         offload = tiny.offload(profile(text))
         assert [(node.name, node.reason) for node in offload.fallback] == [
@@ -28,14 +29,18 @@ def test_a_short_profile_describes_an_npu(tiny, profile):
 
 
 def test_a_profile_extends_another(tiny, profile):
-    profile('format = 1\nextends = "tidl-9.2"\naccepts = ["HardSwish"]\n[limits]\nsubgraphs = 1', "base")
+    profile(
+        'format = 1\nextends = "tidl-9.2"\naccepts = ["HardSwish"]\n[limits]\nsubgraphs = 1', "base"
+    )
     assert tiny.offload(profile('format = 1\nextends = "base.toml"')).offloaded == 5
     fewer = tiny.offload(profile('format = 1\nextends = "base.toml"\nrefuses = ["MaxPool"]'))
     assert (len(fewer.subgraphs), fewer.offloaded) == (1, 1)
 
 
 def test_a_rule_in_python(tiny):
-    target = surgery.target("tidl-11.0", check=lambda node: node.shape[1] > 8 and "too many channels")
+    target = surgery.target(
+        "tidl-11.0", check=lambda node: node.shape[1] > 8 and "too many channels"
+    )
     assert names(tiny.offload(target).fallback) == ["conv2", "relu"]
 
 
@@ -60,8 +65,14 @@ def test_a_pattern_is_taken_only_whole(profile):
         (HEAD + 'partitioner = "mine"', "`partitioner` cannot be 'mine'"),
         (HEAD + '[limits]\nsubgraphs = "8"', "`limits.subgraphs` must be a whole number"),
         (HEAD + '[rules.a]\nops = ["Add"]', "`rules.a.ops` lists Add"),
-        (HEAD + '[rules.a]\nops = ["Conv"]\nwhen = { kernal = 3 }', "`rules.a.when`.*Did you mean 'kernel'"),
-        (HEAD + "[rules.a]\nwhen = { rank = { most = 3 } }", "`rules.a.when.rank.most` is not known"),
+        (
+            HEAD + '[rules.a]\nops = ["Conv"]\nwhen = { kernal = 3 }',
+            "`rules.a.when`.*Did you mean 'kernel'",
+        ),
+        (
+            HEAD + "[rules.a]\nwhen = { rank = { most = 3 } }",
+            "`rules.a.when.rank.most` is not known",
+        ),
         (HEAD + '[rules.a]\nwhen = "rank > 3"', "`rules.a.when` must be a table"),
         (HEAD + '[rules.a]\nreason = "{op.__class__}"', "`rules.a.reason` uses 'op.__class__'"),
         (HEAD + '[patterns.a]\nform = "Rellu(x)"', "`patterns.a.form`.*Did you mean 'Relu'"),
@@ -76,11 +87,28 @@ def test_a_mistake_is_reported_with_file_and_key(profile, text, complaint):
 
 
 LINES = (ROOT / "surgery/targets/profiles/tidl-9.2.toml").read_text().splitlines()
-VALUES = ["1", "-1", "true", '"x"', "[]", "[[1]]", "{}", "{ a = 1 }", "[{ rank = {} }]", "2000-01-01"]
-VALUES += ['{ kernel = { max = "op" } }', '{ op = { power_of_two = true } }', '{ rank = { not = { min = 1 } } }']
+VALUES = [
+    "1",
+    "-1",
+    "true",
+    '"x"',
+    "[]",
+    "[[1]]",
+    "{}",
+    "{ a = 1 }",
+    "[{ rank = {} }]",
+    "2000-01-01",
+]
+VALUES += [
+    '{ kernel = { max = "op" } }',
+    "{ op = { power_of_two = true } }",
+    "{ rank = { not = { min = 1 } } }",
+]
 
 
-@given(st.sampled_from([at for at, line in enumerate(LINES) if " = " in line]), st.sampled_from(VALUES))
+@given(
+    st.sampled_from([at for at, line in enumerate(LINES) if " = " in line]), st.sampled_from(VALUES)
+)
 def test_any_wrong_value_is_an_error_or_works(tiny, tmp_path_factory, at, value):
     lines = [*LINES[:at], f"{LINES[at].partition(' = ')[0]} = {value}", *LINES[at + 1 :]]
     (path := tmp_path_factory.mktemp("fuzz") / "npu.toml").write_text("\n".join(lines))

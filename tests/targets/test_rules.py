@@ -11,7 +11,11 @@ from support.single_nodes import single_node
 import surgery
 
 PROFILES = ROOT / "surgery/targets/profiles"
-RULES = [(path.stem, rule) for path in sorted(PROFILES.glob("*.toml")) for rule in surgery.target(path.stem).rules]
+RULES = [
+    (path.stem, rule)
+    for path in sorted(PROFILES.glob("*.toml"))
+    for rule in surgery.target(path.stem).rules
+]
 
 
 def read_cases():
@@ -39,7 +43,9 @@ def verdict(line, profile, only=None):
     target = surgery.target(profile, **choices)
     offload = model.offload(dataclasses.replace(target, rules=only or target.rules))
     flagged = {"refused": offload.fallback, "uncertain": offload.uncertain}
-    found = ((word, node.cause) for word, nodes in flagged.items() for node in nodes if node.name == "it")
+    found = (
+        (word, node.cause) for word, nodes in flagged.items() for node in nodes if node.name == "it"
+    )
     return next(found, ("accepted", None))
 
 
@@ -48,12 +54,20 @@ def test_each_rule(profile, name):
     rule = surgery.target(profile).rules[name]
     good, bad = cases_for(profile, name)
     assert verdict(good, profile, {name: rule})[1] != name
-    assert verdict(good, profile)[0] != "refused" or verdict(good, profile)[1] in ("alone", "no-compute")
-    assert verdict(bad, profile, {name: rule}) == ("uncertain" if rule.uncertain else "refused", name)
+    assert verdict(good, profile)[0] != "refused" or verdict(good, profile)[1] in (
+        "alone",
+        "no-compute",
+    )
+    assert verdict(bad, profile, {name: rule}) == (
+        "uncertain" if rule.uncertain else "refused",
+        name,
+    )
 
 
 @pytest.mark.parametrize("release", ["9.2", "10.1", "11.0", "11.2"])
-@pytest.mark.parametrize("line", ["Mul(2x4x8x8, 2x4x1x1)", "Mul(1x4x1x1, 1x4x8x8)", "Conv<group=4>(1x4x8x8, w4x1x5x5)"])
+@pytest.mark.parametrize(
+    "line", ["Mul(2x4x8x8, 2x4x1x1)", "Mul(1x4x1x1, 1x4x8x8)", "Conv<group=4>(1x4x8x8, w4x1x5x5)"]
+)
 def test_squeeze_excite_and_depthwise_5x5_are_settled_in_every_release(release, line):
     assert verdict(line, f"tidl-{release}") == ("accepted", None)
 
