@@ -173,7 +173,7 @@ class Model(WholeModelEdits):
 
     def diff(self, other: "Model | None" = None) -> Diff:
         """Say how this differs from `other`, by default the parent. They need not be related."""
-        return diff((other or self._parent or self)._version, self._version)
+        return diff(_as_model(other, self._parent or self)._version, self._version)
 
     def to_script(self) -> str:
         """Return Python that repeats this history on another model, such as a retrained one.
@@ -223,7 +223,7 @@ class Model(WholeModelEdits):
         self, samples: Any = None, *, against: "Model | None" = None, labels: Any = None
     ) -> Drift:
         """Compare this version's numbers with those of `against`, by default the original."""
-        baseline = against or self.original
+        baseline = _as_model(against, self.original)
         given = self.samples if samples is None else samples
         if given is None and labels is None:
             return compare(baseline._version, self._version, baseline._sampled)
@@ -301,9 +301,20 @@ class Model(WholeModelEdits):
     def _repr_html_(self) -> Markup:
         return presenting.model_html(self)
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __str__(self) -> str:
         return listing(self.name, self._graph, self._offload_if_any())
 
     def __repr__(self) -> str:
         edits = f", {counted(len(self.history), 'edit')}" if self._parent else ""
         return f"<Model {self.name}: {counted(len(self._graph.main.nodes), 'node')}{edits}>"
+
+
+def _as_model(given: object, default: Model) -> Model:
+    if given is not None and not isinstance(given, Model):
+        raise SurgeryError(
+            f"Compare with a Model, not a {type(given).__name__}. Call surgery.load() on it."
+        )
+    return given or default

@@ -18,7 +18,7 @@ from surgery.editing.notation import Replacement
 from surgery.editing.patterns import Pattern
 from surgery.editing.requantizing import requantized, scheme_at
 from surgery.editing.sites import Site, refusing
-from surgery.errors import EditError, SurgeryError
+from surgery.errors import EditError, SurgeryError, did_you_mean
 from surgery.graph import walking
 from surgery.graph.index import Index, index_of
 from surgery.graph.inspection import NodeView
@@ -129,6 +129,9 @@ class Selection:
         """
         graph, nodes = self.model._graph, self._nodes
         tests: dict[str, Any] = dict(conditions)
+        for key in tests.keys() - (known := Conditions.__annotations__):
+            hint = did_you_mean(key, known) or f" Write attrs={{{key!r}: ...}} for an attribute."
+            raise SurgeryError(f"find() has no condition {key!r}.{hint}")
         if (offloaded := tests.pop("offloaded", None)) is not None:
             offload = self.model.offload()
             placed = (

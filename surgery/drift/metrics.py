@@ -39,6 +39,8 @@ class TensorDrift:
     @property
     def cosine(self) -> float:
         """Cosine similarity with the baseline."""
+        if self.mismatch:
+            return math.nan
         if not self._signal or not self._energy:
             return float(not self._noise)
         return min(1.0, self._dot / math.sqrt(self._signal) / math.sqrt(self._energy))
@@ -46,8 +48,8 @@ class TensorDrift:
     @property
     def sqnr_db(self) -> float:
         """The baseline's power over the error's, in decibels."""
-        if not self._noise:
-            return math.inf
+        if self.mismatch or not self._noise:
+            return math.nan if self.mismatch else math.inf
         return 10 * math.log10(self._signal / self._noise) if self._signal else -math.inf
 
     @property
@@ -81,6 +83,8 @@ class TensorDrift:
                 self.mismatch = "its text differs"
         else:
             self._add_numbers(before, after)
+        if self.mismatch:
+            self.max_abs = self.max_rel = math.inf
 
     def _add_numbers(self, before: Array, after: Array) -> None:
         self.tolerance = max(TOLERANCES.get(array.dtype.name, 0) for array in (before, after))

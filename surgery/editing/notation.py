@@ -77,7 +77,7 @@ class Parameters(NamedTuple):
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     found = inspect.signature(function).parameters.values()
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    if not positional:
+    if not positional or (len(found) == 1 and positional[0].name not in ("op", "_op", "_")):
         raise EditError("The function must take `op` first, as in: lambda op, x: op.Relu(x).")
     return Parameters(
         [p.name for p in positional[1:] if p.default is p.empty],

@@ -1,7 +1,5 @@
 """Shows how far the numbers moved."""
 
-import math
-
 from surgery.drift.metrics import TensorDrift
 from surgery.drift.report import Drift
 from surgery.views.markup import Markup, table, tag
@@ -33,11 +31,5 @@ def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
 
 
 def _row(output: TensorDrift) -> list[object]:
-    sqnr = (
-        f"{output.sqnr_db:.1f} dB"
-        if math.isfinite(output.sqnr_db)
-        else "∞"
-        if output.sqnr_db > 0
-        else "-∞"
-    )
+    sqnr = f"{output.sqnr_db:.1f} dB".replace("inf dB", "∞")
     return [tag("span.name", output.name), f"{output.max_abs:.3g}", f"{output.cosine:.4f}", sqnr]

@@ -89,6 +89,10 @@ def test_a_selection_shows_as_a_table_and_in_the_graph(model):
 
 
 def test_mistakes_are_explained(model):
+    with pytest.raises(surgery.SurgeryError, match=r"attrs=\{'group'"):
+        model.find("Conv", group=2)
+    with pytest.raises(surgery.SurgeryError, match=r"not a str\. Call surgery\.load"):
+        model.diff("other.onnx")
     with pytest.raises(surgery.SurgeryError, match="where="):
         model.find(lambda node: True)
     with pytest.raises(surgery.SurgeryError, match=r"'best' is a node. Name its output, 'y'"):

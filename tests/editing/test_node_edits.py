@@ -111,6 +111,7 @@ def test_several_outputs():
         (lambda s: s.replace(lambda op, x: None), "must return 1 tensor"),
         (lambda s: s.replace(lambda op, x, y: x), r"cannot be called with \(op, pooled\)"),
         (lambda s: s.replace(lambda op, x: max(x, 0)), "op.Max"),
+        (lambda s: s.replace(lambda x: x * 2), "must take `op` first"),
         (lambda s: s.replace(3), "give an operator"),
         (lambda s: s.set(alpha=1), "no parameter 'alpha'"),
         (lambda s: s.rewire({0: "mixed"}), "cycle runs through"),
