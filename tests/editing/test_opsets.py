@@ -76,3 +76,11 @@ def test_every_blocker_is_listed():
     ]
     with pytest.raises(surgery.EditError, match="from 7 to"):
         model.to_opset(99)
+
+
+@pytest.mark.parametrize("opset", [7, 10, 11])
+def test_a_dropout_mask_stays_true_where_old_opsets_leave_it_undefined(opset):
+    masked = load("g (float[9] x) => (bool[9] mask) { y, mask = Dropout(x) }", opset=13)
+    assert run(masked.to_opset(opset), x=noise(9)).all()
+    unmasked = load("g (float[9] x) => (float[9] y) { y, mask = Dropout(x) }", opset=13)
+    assert ops(unmasked.to_opset(opset)) == ["Dropout"]

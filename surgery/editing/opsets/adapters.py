@@ -191,10 +191,15 @@ def _gemm(call: Call) -> Any:
     return None
 
 
-def _dropout(call: Call) -> None:
-    if call.loses(12) and not call.constant("training_mode"):
-        call.attributes.pop("seed", None)
-        del call.inputs[2:]
+def _dropout(call: Call) -> Any:
+    """At inference the mask is all true from opset 12 on. Before, it is undefined."""
+    if not call.loses(12) or call.constant("training_mode"):
+        return None
+    call.attributes.pop("seed", None)
+    del call.inputs[2:]
+    if call.outputs == 1 or 1 in call.unused:
+        return None
+    return call.op.Identity(call.x), call.op.Not(call.op.Less(call.x, call.x))
 
 
 def _batch_norm(call: Call) -> None:

@@ -1,5 +1,6 @@
 """A node in no opset's form: its data inputs, and its parameters by name."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ class Call:
     outputs: int
     source: int
     target: int
+    unused: Container[int] = ()  # The positions of outputs that nothing reads.
 
     @property
     def op(self) -> Any:

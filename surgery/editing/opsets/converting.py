@@ -106,7 +106,9 @@ def _convert(draft: Draft, node: Node, source: int, target: int) -> None:
         return
     attributes = {attribute.name: _plain(attribute) for attribute in node.attributes}
     inputs = [builder.value(tensor) for tensor in node.inputs]
-    call = Call(builder, schema, inputs, attributes, len(node.outputs), source, target)
+    used = draft.index.is_used
+    unused = [at for at, tensor in enumerate(node.outputs) if not tensor or not used(tensor)]
+    call = Call(builder, schema, inputs, attributes, len(node.outputs), source, target, unused)
     if node.bodies:
         call.inputs += map(builder.value, node.outputs)  # Their types matter as much.
         if adapter := ADAPTERS.get(node.op):
