@@ -10,6 +10,7 @@ from surgery import views as _views  # noqa: F401  (registers the notebook displ
 from surgery.bundled import sample_model
 from surgery.editing.patterns import Pattern
 from surgery.errors import (
+    DriftError,
     EditError,
     LayoutError,
     LoadError,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from surgery.workbench import Workbench
 
 __all__ = [
+    "DriftError",
     "EditError",
     "LayoutError",
     "LoadError",

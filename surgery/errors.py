@@ -32,6 +32,10 @@ class RunError(SurgeryError):
     """onnxruntime cannot open or run a model."""
 
 
+class DriftError(SurgeryError, AssertionError):
+    """`Drift.check()` found drift, or could not rule it out."""
+
+
 class LayoutError(SurgeryError):
     """Graphviz failed or ran out of time."""
 

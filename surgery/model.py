@@ -12,8 +12,10 @@ from onnx import ModelProto
 
 from surgery import presenting
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import GLANCE, compare
+from surgery.drift.comparing import compare
+from surgery.drift.observing import values_of
 from surgery.drift.report import Drift
+from surgery.drift.running import GLANCE
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
 from surgery.editing.patterns import Pattern
@@ -229,6 +231,11 @@ class Model(WholeModelEdits):
             return compare(baseline._version, self._version, baseline._sampled)
         sampled = self._attach(given, labels, baseline._version)
         return compare(baseline._version, self._version, sampled, baseline._sampled)
+
+    def values(self, tensor: str, samples: Any = None) -> list[Any]:
+        """Return the value of any tensor of the main graph, one for each run."""
+        sampled = self._sampled if samples is None else self._attach(samples, None)
+        return values_of(self._version, tensor, sampled)
 
     # Output
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from surgery import presenting
 from surgery.drift.observing import value_ranges
+from surgery.drift.sensitivity import Sensitivity, SiteDrift
 from surgery.editing import inserting, replacing, setting
 from surgery.editing.committing import commit
 from surgery.editing.decomposed import decomposed_hint, pattern_named
@@ -26,6 +27,7 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Dim
 from surgery.recorded import recorded, target_call
+from surgery.runtime.working import progress
 from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
@@ -274,6 +276,18 @@ class Selection:
         """Make inputs, given by position or name, read other tensors: {input: tensor name}."""
         edit = functools.partial(setting.rewire, sources=sources)
         return self._edit("rewire {}", "", edit, change_outputs)
+
+    def sensitivity(self, new: Replacement, /, samples: Any = None, **attrs: Any) -> Sensitivity:
+        """Try `replace(new, **attrs)` at each site alone, and rank the sites by their drift."""
+        if not self._sites:
+            raise EditError(f"There is nothing to try: the selection is empty.{self._why_empty()}")
+        model, sites = self.model, []
+        with progress(len(self), "site") as bar:
+            for at, site in enumerate(self):
+                drift = site.replace(new, **attrs).drift(samples, against=model)
+                sites.append(SiteDrift(at, NodeView(model._graph, self._sites[at].root), drift))
+                bar.update()
+        return Sensitivity.ranked(sites)
 
     def _edit(
         self,

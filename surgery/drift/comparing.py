@@ -1,35 +1,34 @@
-"""Runs a version and its baseline side by side."""
+"""Compares the outputs of a version with those of its baseline, and weighs the evidence."""
 
-import math
-import time
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from typing import NamedTuple
 
-import numpy as np
+import xxhash
 
-from surgery.drift.aligning import Sampled, paired_feeds, paired_outputs, synthetic_for
-from surgery.drift.classification import class_scores
-from surgery.drift.metrics import TensorDrift
+from surgery.drift import evidence
+from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
+from surgery.drift.classification import Predictions, class_scores, looks_like_scores
+from surgery.drift.layers import LayerDrift, measure_layers
+from surgery.drift.metrics import TensorDrift, measure
 from surgery.drift.report import Drift
-from surgery.errors import RunError
-from surgery.graph.analysis import analysis_of
+from surgery.drift.running import UNLIMITED, Budget, Comparison, Run
+from surgery.errors import RunError, SampleError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
-from surgery.graph.structure import Graph, Node
-from surgery.runtime.feeding import Batch, row_count
-from surgery.runtime.sessions import Session
+from surgery.graph.structure import Tensor
 from surgery.wording import listed
 
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
-_RANDOM |= {"RandomUniformLike"}
+Pairs = list[tuple[Tensor, Tensor]]
 
 
-class Budget(NamedTuple):
-    samples: float = math.inf
-    seconds: float = math.inf
+class _Partial(NamedTuple):
+    """What one run found."""
 
-
-UNLIMITED = Budget()
-GLANCE = Budget(samples=64, seconds=2)
+    outputs: list[TensorDrift]
+    predictions: Predictions
+    note: str
+    fingerprint: bytes
 
 
 def compare(
@@ -41,14 +40,8 @@ def compare(
 ) -> Drift:
     drift = Drift()
     try:
-        _measure(
-            drift,
-            baseline,
-            edited,
-            sampled or synthetic_for(baseline, edited),
-            baseline_sampled,
-            budget,
-        )
+        sampled = sampled or synthetic_for(baseline, edited)
+        _measure(drift, Comparison(baseline, edited, sampled, baseline_sampled, budget))
     except RunError as error:
         drift.obstacle = str(error)
     return drift
@@ -59,77 +52,92 @@ def harm_done(parent: Version, edited: Version) -> str:
     drift = compare(parent, edited, None)
     if drift.verdict == "drifted":
         return f"the model gives other results. {drift.cause}".strip()
-    stopped = (
-        drift.obstacle and not compare(parent, parent, None, budget=Budget(samples=1)).obstacle
-    )
+    stopped = not drift.checked and compare(parent, parent, None, budget=Budget(samples=1)).checked
     return drift.obstacle if stopped else ""
 
 
-def _measure(
-    drift: Drift,
-    baseline: Version,
-    edited: Version,
-    sampled: Sampled,
-    baseline_sampled: Sampled | None,
-    budget: Budget,
-) -> None:
-    deadline = time.monotonic() + budget.seconds
-    drift.available, drift.synthetic = len(sampled.samples), sampled.samples.synthetic
-    pairs, unmatched = paired_outputs(baseline, edited)
+def _measure(drift: Drift, comparison: Comparison) -> None:
+    samples = comparison.sampled.samples
+    drift.available, drift.synthetic = len(samples), samples.synthetic
+    pairs, unmatched = paired_outputs(comparison.baseline, comparison.edited)
     if unmatched:
         message = (
             f"The baseline has nothing to compare {listed(repr(t.name) for t in unmatched)} with."
         )
-        if len(pairs) < len(baseline.graph.main.outputs):
+        if len(pairs) < len(comparison.baseline.graph.main.outputs):
             drift.obstacle = message
         else:
             drift.notes.append(message)
     if not pairs:
         return
-    old, new = (
-        Session(v.graph, [pair[at] for pair in pairs]) for at, v in enumerate((baseline, edited))
-    )
-    drift.outputs = {tensor.name: TensorDrift(tensor.name) for _, tensor in pairs}
-    for paired, drift.checked in paired_feeds(baseline, edited, sampled, baseline_sampled):
-        results = zip(old.run(paired.before), new.run(paired.after), strict=True)
-        values = [[_without_padding(value, paired.batch) for value in pair] for pair in results]
-        for (_, tensor), (before, after) in zip(pairs, values, strict=True):
-            drift.outputs[tensor.name].add(before, after)
-        _score(drift, values, paired.batch, sampled.samples.class_count)
-        if drift.checked >= budget.samples or time.monotonic() > deadline:
-            break
-    if random := _random_nodes(baseline.graph):
-        drift.outputs = {
-            name: output for name, output in drift.outputs.items() if not output.max_abs
-        }
-        if len(drift.outputs) < len(pairs):
-            drift.obstacle = f"{random[0].label} draws random numbers, so any two runs differ."
+    index, seen = index_of(comparison.baseline.graph), xxhash.xxh3_128()
+    scores = {
+        before
+        for before, _ in pairs
+        if samples.labels is not None or looks_like_scores(index, before)
+    }
+    work = functools.partial(_compare_run, pairs, scores, samples.class_count)
+    for partial, drift.checked in comparison.each_run(pairs, work):
+        for output in partial.outputs:
+            drift.outputs.setdefault(output.name, TensorDrift(output.name)).merge(output)
+        drift.predictions.merge(partial.predictions)
+        drift.notes += [partial.note] if partial.note and partial.note not in drift.notes else []
+        seen.update(partial.fingerprint)
+    same_samples = dataclasses.replace(comparison, budget=Budget(samples=drift.checked))
+    drift.measure_layers = functools.partial(_layers, same_samples, seen.digest())
+    _weigh(drift, same_samples, pairs)
 
 
-def _score(drift: Drift, values: list[list[Any]], batch: Batch, class_count: int | None) -> None:
-    """Score the first output that is a classification."""
-    for pair in values:
-        before, after = map(class_scores, pair)
+def _compare_run(pairs: Pairs, scores: set[Tensor], class_count: int | None, run: Run) -> _Partial:
+    """The first output that is a classification is scored."""
+    outputs, predictions, note = [], Predictions(), ""
+    for old, new in pairs:
+        values = run.before[old], run.after[new]
+        outputs.append(measure(new.name, *values, run.first_sample))
+        before, after = map(
+            class_scores, values if old in scores and not predictions.rows else (None, None)
+        )
         if before is None or after is None or before.shape != after.shape:
             continue
         numbered = class_count in (None, before.shape[1])
-        drift.predictions.add(before, after, batch.labels if numbered else None)
-        if not numbered and drift.predictions.rows == len(before):
-            drift.notes.append(
+        predictions = Predictions.of(
+            before, after, run.labels if numbered else None, run.first_sample
+        )
+        if not numbered:
+            note = (
                 f"No accuracy: {class_count} class folders cannot number the model's "
                 f"{before.shape[1]} classes. Pass images(..., classes=)."
             )
+    return _Partial(outputs, predictions, note, run.fingerprint)
+
+
+def _layers(comparison: Comparison, fingerprint: bytes) -> dict[str, LayerDrift]:
+    seen = xxhash.xxh3_128()
+    for part, _ in comparison.each_run([], lambda run: run.fingerprint, caches=False):
+        seen.update(part)
+    if seen.digest() != fingerprint:
+        raise SampleError(
+            "The samples have changed since this report was made. Call drift() again."
+        )
+    return measure_layers(comparison)
+
+
+def _weigh(drift: Drift, comparison: Comparison, pairs: Pairs) -> None:
+    """A verdict is never better than its evidence."""
+    random = evidence.random_tensors(comparison.baseline.graph)
+    for before, after in pairs:
+        if before in random and not drift.outputs[after.name].mismatch:
+            del drift.outputs[after.name]
+            drift.predictions = Predictions()
+            drift.obstacle = f"{random[before].label} draws random numbers, so any two runs differ."
+    if drift.verdict not in ("identical", "rounding") or comparison.baseline is comparison.edited:
         return
-
-
-def _random_nodes(graph: Graph) -> list[Node]:
-    def is_training(node: Node) -> bool:
-        mode = node.inputs[2] if node.op == "Dropout" and len(node.inputs) > 2 else None
-        return mode is not None and analysis_of(graph).fact(mode).values != (False,)
-
-    return [n for n in index_of(graph).nodes.values() if n.op in _RANDOM or is_training(n)]
-
-
-def _without_padding(value: Any, batch: Batch) -> Any:
-    batched = isinstance(value, np.ndarray) and value.shape[:1] == (row_count(batch.feed),)
-    return value[: batch.rows] if batched else value
+    if scope := evidence.unvisited_scope(comparison):
+        drift.obstacle = f"No sample enters {scope}, where the edit is. Give samples that do."
+    elif not any(output.is_lively for output in drift.outputs.values()) and (
+        node := drift.first_divergence
+    ):
+        drift.obstacle = (
+            f"The numbers part at {node!r}, and the outputs are too nearly constant on these "
+            "samples to show it. Give samples to which the model responds."
+        )

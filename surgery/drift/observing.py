@@ -1,30 +1,32 @@
 """Reads inner tensors from real runs, for the edits that need to know them."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from surgery.drift.aligning import Sampled, paired_feeds
+from surgery.drift.aligning import Sampled
+from surgery.drift.running import Budget, Comparison
 from surgery.errors import RunError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Tensor
 from surgery.graph.types import UNKNOWN, Type, dtype_code
-from surgery.runtime.sessions import Session
 
 CALIBRATION_SAMPLES = 256
 
 
 def observed(
-    version: Version, tensors: Sequence[Tensor], sampled: Sampled, most: int
+    version: Version, tensors: Sequence[Tensor], sampled: Sampled, most: float
 ) -> Iterator[list[Any]]:
-    session = Session(version.graph, tensors)
-    for paired, read in paired_feeds(version, version, sampled, None):
-        yield session.run(paired.after)
-        if read >= most:
-            return
+    comparison = Comparison(version, version, sampled, budget=Budget(samples=most))
+    pairs = [(tensor, tensor) for tensor in tensors]
+    runs = comparison.each_run(
+        pairs, lambda run: [copy.copy(run.before[t]) for t in tensors], caches=False
+    )
+    return (values for values, _ in runs)
 
 
 def value_ranges(
@@ -53,3 +55,14 @@ def observed_type(version: Version, tensor: Tensor, sampled: Sampled | None) -> 
         if isinstance(value, np.ndarray)
         else UNKNOWN
     )
+
+
+def values_of(version: Version, name: str, sampled: Sampled | None) -> list[Any]:
+    index = index_of(version.graph)
+    tensor = index.tensor(name)
+    if (body := index.defined_in.get(tensor, index.main)) is not index.main:
+        raise RunError(
+            f"{name!r} lives inside {index.scope(body)}. extract() can make a model of that part."
+        )
+    runs = observed(version, [tensor], sampled or Sampled.synthetic(version), math.inf)
+    return [value for [value] in runs]

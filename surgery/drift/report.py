@@ -1,11 +1,32 @@
 """The result of comparing two versions: plain data, which views only display."""
 
+import copy
+import csv
+import dataclasses
+import io
+import json
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from surgery.display import Report
-from surgery.drift.classification import Accuracy, Predictions
+from surgery.drift.classification import Accuracy, Flip, Predictions, Share
+from surgery.drift.layers import LayerDrift
 from surgery.drift.metrics import TensorDrift, Verdict, worst
+from surgery.errors import DriftError, SurgeryError, did_you_mean
+from surgery.graph.inspection import NodeView
 from surgery.wording import counted
+
+_FIGURES = ["verdict", "max_abs", "max_rel", "cosine", "sqnr_db"]
+_FIGURES += ["nan_mismatches", "inf_mismatches", "worst_sample"]
+
+
+class Layers(Report, dict[str, LayerDrift]):
+    """The drift of every inner tensor that both models have, by name, in graph order."""
+
+    def __str__(self) -> str:
+        return "\n".join(repr(layer)[1:-1] for layer in self.values())
 
 
 @dataclass(repr=False, eq=False)
@@ -19,6 +40,8 @@ class Drift(Report):
     obstacle: str = ""  # What kept some of the comparison from being made.
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
+    measure_layers: Callable[[], dict[str, LayerDrift]] = dict
+    _layers: Layers | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -34,24 +57,108 @@ class Drift(Report):
         return " ".join(filter(None, [self.obstacle, *causes]))
 
     @property
-    def agreement(self) -> float | None:
+    def layers(self) -> Layers:
+        """Every inner tensor. Measured on first use, by running the samples again."""
+        if self._layers is None:
+            self._layers = Layers(self.measure_layers())
+        return self._layers
+
+    @property
+    def first_divergence(self) -> NodeView | None:
+        """The first node whose result is beyond rounding, if any is."""
+        return next(
+            (layer.node for layer in self.layers.values() if layer.verdict == "drifted"), None
+        )
+
+    @property
+    def agreement(self) -> Share | None:
         """The share of samples with the same top class; None if no output is a classification."""
-        return self.predictions.agreement
+        return self.predictions.agreement(1)
+
+    @property
+    def top5_agreement(self) -> Share | None:
+        """The share of samples whose old top class is still among the top five."""
+        return self.predictions.agreement(5)
 
     @property
     def accuracy(self) -> Accuracy | None:
         """Top-1 accuracy `before` and `after`, or None without labels."""
-        return self.predictions.accuracy
+        return self.predictions.accuracy(1)
+
+    @property
+    def top5_accuracy(self) -> Accuracy | None:
+        """Top-5 accuracy `before` and `after`, or None without labels."""
+        return self.predictions.accuracy(5)
+
+    @property
+    def flipped(self) -> list[Flip]:
+        """The samples whose top class changed, up to 10,000."""
+        return self.predictions.flips
+
+    def with_tolerance(self, tolerance: float | Mapping[str, float]) -> "Drift":
+        """Judge the same measurements by other tolerances: one for all outputs, or one by name."""
+        given = (
+            tolerance if isinstance(tolerance, Mapping) else dict.fromkeys(self.outputs, tolerance)
+        )
+        for name in given.keys() - self.outputs.keys():
+            raise SurgeryError(
+                f"No output {name!r} was compared.{did_you_mean(name, self.outputs)}"
+            )
+        outputs = copy.deepcopy(self.outputs)
+        for name, value in given.items():
+            outputs[name].tolerance = value
+        return dataclasses.replace(self, outputs=outputs)
+
+    def check(self, tolerance: float | Mapping[str, float] | None = None) -> "Drift":
+        """Raise a `DriftError` unless the verdict is "identical" or "rounding"."""
+        judged = self if tolerance is None else self.with_tolerance(tolerance)
+        if judged.verdict in ("identical", "rounding"):
+            return judged
+        failures = [
+            f"Output {o.name!r} is off by {o.max_abs:.3g}, worst in sample {o.worst_sample}. Its "
+            f"tolerance is {o.tolerance:g}, and {_rounded_up(o.max_rel)} would pass."
+            for o in judged.outputs.values()
+            if o.verdict == "drifted" and not o.mismatch
+        ]
+        raise DriftError(
+            " ".join(
+                [f"Drift is {judged.verdict}, on {self.evidence}.", *failures, judged.cause]
+            ).strip()
+        )
+
+    def to_json(self, layers: bool = False) -> str:
+        """Return the report as JSON. A figure that is not finite is text, as "inf"."""
+        accuracy = self.accuracy and self.accuracy._asdict()
+        content: dict[str, Any] = {
+            "verdict": self.verdict,
+            "cause": self.cause,
+            "samples": self.checked,
+        }
+        content |= {"synthetic": self.synthetic, "agreement": self.agreement, "accuracy": accuracy}
+        for kind, tensors in self._tables(layers).items():
+            content[kind] = {name: _figures(drift) for name, drift in tensors.items()}
+        return json.dumps(content, indent=2, allow_nan=False)
+
+    def to_csv(self, layers: bool = False) -> str:
+        """Return a row per tensor. A name that a spreadsheet would run gets a ' in front."""
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(["kind", "tensor", *_FIGURES])
+        for kind, tensors in self._tables(layers).items():
+            for name, drift in tensors.items():
+                runs = name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(
+                    ("\t", "\r")
+                )
+                writer.writerow([kind[:-1], "'" * runs + name, *_figures(drift).values()])
+        return text.getvalue()
+
+    def _tables(self, layers: bool) -> dict[str, Mapping[str, TensorDrift]]:
+        return {"outputs": self.outputs, **({"layers": self.layers} if layers else {})}
 
     @property
     def evidence(self) -> str:
         """Which samples the verdict rests on."""
-        if self.checked < self.available and not self.synthetic:
-            return (
-                f"the first {self.checked:,} of {self.available:,} samples"
-                if self.checked
-                else "no samples"
-            )
+        if 0 < self.checked < self.available and not self.synthetic:
+            return f"the first {self.checked:,} of {self.available:,} samples"
         return counted(self.checked, "synthetic sample" if self.synthetic else "sample")
 
     def __str__(self) -> str:
@@ -59,6 +166,21 @@ class Drift(Report):
         if self.accuracy:
             lines.append(f"top-1 accuracy {self.accuracy.before:.1%} → {self.accuracy.after:.1%}")
         if self.agreement is not None:
-            lines.append(f"top-1 agreement {self.agreement:.1%}")
+            low, high = self.agreement.interval
+            lines.append(f"top-1 agreement {self.agreement:.1%} ({low:.1%} to {high:.1%})")
         lines += [repr(output)[1:-1] for output in self.outputs.values()]
         return "\n  ".join(filter(None, lines))
+
+
+def _figures(drift: TensorDrift) -> dict[str, Any]:
+    values = {name: getattr(drift, name) for name in _FIGURES}
+    return {
+        k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()
+    }
+
+
+def _rounded_up(number: float) -> str:
+    if not math.isfinite(number):
+        return "none"
+    step = 10 ** (math.floor(math.log10(number)) - 2)
+    return f"{(math.floor(number / step) + 1) * step:.3g}"

@@ -172,3 +172,21 @@ class Pairing:
             for node in dict.fromkeys(nodes):
                 groups.setdefault(key(self._graphs[side], node), ([], []))[side].append(node)
         return [group for group in groups.values() if all(group)]
+
+
+def edited_nodes(old: Graph, new: Graph, pairing: Pairing) -> list[Node]:
+    """Return the later version's nodes that are new, or have other settings or weights."""
+    before, after = index_of(old), index_of(new)
+    twins = {now: was for was, now in pairing.nodes.items()}
+
+    def differs(node: Node) -> bool:
+        twin = twins.get(node)
+        if twin is None or (twin is not node and settings(old, twin) != settings(new, node)):
+            return True
+        weights = (
+            (before.constant(a), after.constant(b))
+            for a, b in aligned_inputs(before, after, twin, node)
+        )
+        return any(a is not b and (a and a.digest) != (b and b.digest) for a, b in weights)
+
+    return list(filter(differs, after.nodes.values()))

@@ -1,13 +1,13 @@
 """Walks along the edges of a graph, without recursion. Results are in graph order."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 
 from surgery.graph.index import Index
 from surgery.graph.structure import Node, Tensor
 
 
 def upstream(
-    index: Index, tensors: Iterable[Tensor], stop_at: Collection[Tensor] = ()
+    index: Index, tensors: Iterable[Tensor], stop_at: Container[Tensor] = ()
 ) -> list[Node]:
     """Return the nodes that some tensors depend on."""
     producer = index.producer

@@ -2,10 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from surgery.errors import RunError
@@ -17,9 +16,9 @@ from surgery.graph.lineage import Feed
 from surgery.graph.problems import problems_of
 from surgery.graph.storage import Blob, OpenFile, make_private, private_folder
 from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
+from surgery.graph.types import Type
 from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
-from surgery.runtime.feeding import batch_size, row_count
 
 _FATAL_ONLY = 4
 _INITIALIZERS_NEED_NO_LISTING = 4
@@ -39,7 +38,7 @@ class Session:
     """Computes some tensors of the main graph from the model's inputs, or from `given` tensors."""
 
     def __init__(
-        self, graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor] = ()
+        self, graph: Graph, outputs: Sequence[Tensor], given: Container[Tensor] = ()
     ) -> None:
         for fault in problems_of(graph):
             if fault.kind != "duplicate name":
@@ -49,7 +48,6 @@ class Session:
         self.inputs = [port.tensor for port in part.main.inputs]
         self._encoder = _EncoderById(_locate)
         self._outputs = [self._encoder.tensor_name(tensor) for tensor in outputs]
-        self._batch_size = batch_size(part)
         self._graph = part  # Keeps the mapped files in place.
         model = encoded_by_id(part)
         try:
@@ -62,21 +60,6 @@ class Session:
             ) from error
 
     def run(self, feed: Feed) -> list[Any]:
-        """More rows than the model's batch size are run in parts, and the results joined."""
-        feed = {tensor.id: feed[tensor.id] for tensor in self.inputs}
-        size, rows = self._batch_size, row_count(feed)
-        if not size or rows <= size or rows % size:
-            return self._run(feed)
-        starts = range(0, rows, size)
-        runs = [self._run({key: x[at : at + size] for key, x in feed.items()}) for at in starts]
-        try:
-            return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
-        except ValueError:
-            raise RunError(
-                "An output has no batch axis, so batch sizes cannot be compared."
-            ) from None
-
-    def _run(self, feed: Feed) -> list[Any]:
         named = {self._encoder.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
         try:
             return list(self._session.run(self._outputs, named))
@@ -106,17 +89,22 @@ def in_own_words(index: Index, message: object) -> str:
     return " ".join(named.split()).rstrip(".") + "."
 
 
-def _part(graph: Graph, outputs: Sequence[Tensor], given: Collection[Tensor]) -> Graph:
+def _part(graph: Graph, outputs: Sequence[Tensor], given: Container[Tensor]) -> Graph:
     main, analysis = graph.main, analysis_of(graph)
     nodes = upstream(index_of(graph), outputs, stop_at=given)
     read = dict.fromkeys([*(tensor for node in nodes for tensor in node.reads), *outputs])
     made = {tensor for node in nodes for tensor in node.outputs}
     weights = {t: main.weights[t] for t in read if t in main.weights and t not in given}
     fed = [tensor for tensor in read if tensor not in made and tensor not in weights]
-    inputs = tuple(Port(tensor, Info.of(analysis.type(tensor))) for tensor in fed)
+    inputs = tuple(Port(tensor, Info.of(_loosened(analysis.type(tensor)))) for tensor in fed)
     body = Body(tuple(nodes), inputs, tuple(map(Port, dict.fromkeys(outputs))), weights)
     ir_version = max(graph.ir_version, _INITIALIZERS_NEED_NO_LISTING)
     return dataclasses.replace(graph, main=body, ir_version=ir_version, rest=b"")
+
+
+def _loosened(kind: Type) -> Type:
+    """Sizes may rest on what a file declares, wrongly. The samples were checked already."""
+    return kind if kind.shape is None else kind._replace(shape=(None,) * len(kind.shape))
 
 
 def _locate(weight: Weight, blob: Blob) -> tuple[str, int] | None:
@@ -131,7 +119,9 @@ def _options() -> onnxruntime.SessionOptions:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = 1  # Samples run in parallel instead.
+    options.enable_mem_pattern = False
+    options.enable_cpu_mem_arena = False  # An arena for each of many sessions would never shrink.
     folder_key = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder_key, str(private_folder()))
     return options

@@ -1,17 +1,21 @@
 """DOT, SVG and HTML of finished reports. Views compute nothing."""
 
 from surgery.display import html_of
-from surgery.drift.report import Drift
+from surgery.drift.report import Drift, Layers
+from surgery.drift.sensitivity import Sensitivity
 from surgery.editing.diffing import Diff
 from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Offload
 from surgery.views.diff import diff_card
-from surgery.views.drift import drift_card
+from surgery.views.drift import drift_card, layers_card
 from surgery.views.markup import fragment
 from surgery.views.offload import comparison_card
 from surgery.views.overview import offload_html
+from surgery.views.plots import sensitivity_card
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
 html_of.register(Offload, offload_html)
 html_of.register(TargetComparison, lambda comparison: fragment(comparison_card(comparison)))
+html_of.register(Layers, lambda layers: fragment(layers_card(layers)))
+html_of.register(Sensitivity, lambda sensitivity: fragment(sensitivity_card(sensitivity)))

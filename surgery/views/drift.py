@@ -1,10 +1,12 @@
 """Shows how far the numbers moved."""
 
 from surgery.drift.metrics import TensorDrift
-from surgery.drift.report import Drift
+from surgery.drift.report import Drift, Layers
 from surgery.views.markup import Markup, table, tag
+from surgery.views.plots import depth_plot
 
 _MOST_OUTPUTS = 12
+_MOST_LAYERS = 200
 
 
 def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
@@ -33,3 +35,22 @@ def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
 def _row(output: TensorDrift) -> list[object]:
     sqnr = f"{output.sqnr_db:.1f} dB".replace("inf dB", "∞")
     return [tag("span.name", output.name), f"{output.max_abs:.3g}", f"{output.cosine:.4f}", sqnr]
+
+
+def layers_card(layers: Layers) -> Markup:
+    drifted = [layer for layer in layers.values() if layer.verdict == "drifted"]
+    heading = f"The numbers part at {str(drifted[0].node)[1:-1]}" if drifted else "No layer drifts"
+    edited = [layer for layer in layers.values() if layer.introduced and layer.inherited]
+    rows = [
+        [
+            tag("span.name", layer.name),
+            *(f"{part.max_rel:.3g}" for part in (layer, layer.introduced, layer.inherited) if part),
+        ]
+        for layer in edited[:_MOST_LAYERS]
+    ]
+    grid = (
+        table(["Edited tensor", "Relative error", "Introduced", "Inherited"], rows)
+        if rows
+        else None
+    )
+    return tag("div.card.scroll", tag("div.heading", heading), depth_plot([*layers.values()]), grid)

@@ -19,7 +19,7 @@ def test_metrics_equal_those_of_numpy():
     assert found.cosine == pytest.approx(cosine)
     sqnr = 10 * np.log10((before**2).sum() / ((after - before) ** 2).sum())
     assert found.sqnr_db == pytest.approx(sqnr, rel=1e-5)
-    assert (drift.agreement, drift.accuracy) == (1, None)
+    assert (drift.agreement, drift.accuracy) == (None, None)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])

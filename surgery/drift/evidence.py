@@ -1,0 +1,82 @@
+"""Reasons why equal outputs prove nothing, or unequal ones do not prove drift."""
+
+import dataclasses
+
+import numpy as np
+
+from surgery.drift.running import Comparison, Run
+from surgery.editing.draft import Draft, constant_node
+from surgery.editing.pairing import Pairing, edited_nodes
+from surgery.editing.rebuilding import Rebuilder
+from surgery.errors import RunError
+from surgery.graph import walking
+from surgery.graph.analysis import analysis_of
+from surgery.graph.index import index_of
+from surgery.graph.lineage import Version
+from surgery.graph.structure import Body, Graph, Node, Tensor
+from surgery.graph.types import Array
+from surgery.graph.weights import Weight
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
+_RANDOM |= {"RandomUniformLike"}
+
+
+def random_tensors(graph: Graph) -> dict[Tensor, Node]:
+    """Return the tensors that differ from run to run, each with a node that makes it so."""
+    index = index_of(graph)
+    found: dict[Tensor, Node] = {}
+    for node in index.nodes.values():
+        if node.op in _RANDOM or (node.op == "Dropout" and _is_training(graph, node)):
+            outer = [tensor for top in index.top_level(node) for tensor in top.writes]
+            after = [
+                tensor for later in walking.downstream(index, outer) for tensor in later.writes
+            ]
+            found |= dict.fromkeys([*outer, *after], node)
+    return found
+
+
+def _is_training(graph: Graph, dropout: Node) -> bool:
+    mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
+    return mode is not None and analysis_of(graph).fact(mode).values != (False,)
+
+
+def unvisited_scope(comparison: Comparison) -> str:
+    """Name an edited branch or loop body that no sample enters, if there is one."""
+    old, new = comparison.baseline.graph, comparison.edited.graph
+    index = index_of(new)
+    if not any(isinstance(owner, Node) for owner in index.owner.values()):
+        return ""
+    pairing = Pairing(comparison.baseline, comparison.edited)
+    homes = [index.home(node) for node in edited_nodes(old, new, pairing)]
+    before = index_of(old)  # A removal leaves no edited node behind, only its body.
+    gone = [before.home(node) for node in before.nodes.values() if node not in pairing.nodes]
+    homes += [index.bodies[body.id] for body in gone if body.id in index.bodies]
+    for body in dict.fromkeys(homes):
+        if body is not new.main and not _is_entered(comparison, body):
+            return index.scope(body)
+    return ""
+
+
+def _is_entered(comparison: Comparison, body: Body) -> bool:
+    """Put a node that fails into the body. If no run fails, none got there."""
+    draft = Draft(comparison.edited.graph)
+    data, indices = Tensor("data"), Tensor("indices")
+    trap = Node("Gather", (data, indices), (Tensor("trap"),), name="surgery-trap")
+    constants: dict[Tensor, Array] = {data: np.zeros(1, np.float32), indices: np.ones(1, np.int64)}
+    draft.leading[body.id] += [
+        *(constant_node(t, Weight.of(a)) for t, a in constants.items()),
+        trap,
+    ]
+    trapped = Version(Rebuilder(draft).graph(), comparison.edited)
+    outputs = [(tensor, tensor) for tensor, _ in trapped.graph.main.outputs]
+    probe = dataclasses.replace(comparison, baseline=trapped, edited=trapped, baseline_sampled=None)
+
+    def evaluate(run: Run) -> None:
+        for tensor, _ in outputs:
+            run.before[tensor]
+
+    try:
+        list(probe.each_run(outputs, evaluate, caches=False))
+    except RunError as error:
+        return trap.name in str(error)
+    return False

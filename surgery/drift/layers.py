@@ -1,0 +1,159 @@
+"""Compares every inner tensor that two versions share, a segment at a time."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from surgery.drift.metrics import TensorDrift, measure
+from surgery.drift.running import Comparison, Run, Side
+from surgery.editing.pairing import Pairing, edited_nodes
+from surgery.errors import RunError
+from surgery.graph.analysis import analysis_of
+from surgery.graph.index import index_of
+from surgery.graph.inspection import NodeView
+from surgery.graph.structure import Graph, Tensor
+from surgery.runtime.feeding import batch_size
+from surgery.runtime.segments import can_cross, workspace_of
+from surgery.runtime.sessions import Session
+
+
+@dataclass(repr=False, kw_only=True)
+class LayerDrift(TensorDrift):
+    """For a tensor that edited nodes make, two more comparisons take its error apart.
+
+    `introduced` is that of the new nodes on the baseline's inputs. `inherited` is that of the old
+    nodes on the edited model's inputs. Both are None elsewhere, where all error is inherited.
+    """
+
+    node: NodeView
+    introduced: TensorDrift | None = None
+    inherited: TensorDrift | None = None
+
+
+class _Region(NamedTuple):
+    """The nodes of one side between paired tensors, to be fed the other side's values."""
+
+    session: Session
+    counterparts: dict[int, Tensor]
+
+    def on(self, side: Side) -> object:
+        return self.session.run({key: side[tensor] for key, tensor in self.counterparts.items()})[0]
+
+
+def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor, Tensor]]:
+    """Return pairs of live tensors of the main graphs, in the edited version's order."""
+    old, new = comparison.baseline.graph, comparison.edited.graph
+    earlier = {
+        after: before
+        for before, after in pairing.tensors.items()
+        if before.id == after.id or not pairing.related
+    }
+    earlier = {after: before for before, after in pairing.tensors.items()} | earlier
+    from_old = {tensor for node in old.main.nodes for tensor in node.writes} | {
+        t for t, _ in old.main.feeds
+    }
+    fixed = index_of(new).fixed
+    return [
+        (earlier[tensor], tensor)
+        for node in new.main.nodes
+        for tensor in node.writes
+        if earlier.get(tensor) in from_old
+        and tensor not in fixed
+        and _can_read(new, tensor)
+        and _can_read(old, earlier[tensor])
+    ]
+
+
+def _can_read(graph: Graph, tensor: Tensor) -> bool:
+    dtype = analysis_of(graph).type(tensor).dtype
+    return (
+        not dtype
+        or can_cross(dtype)
+        or str(analysis_of(graph).type(tensor)).startswith(("float16", "string"))
+    )
+
+
+def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
+    old, new = comparison.baseline.graph, comparison.edited.graph
+    pairing = Pairing(comparison.baseline, comparison.edited)
+    pairs, producer = paired_layers(comparison, pairing), index_of(new).producer
+    layers = {
+        after: LayerDrift(after.name, node=NodeView(new, producer[after])) for _, after in pairs
+    }
+    regions = _regions(old, new, pairing, pairs)
+    # A value goes once it has been compared, unless a later segment or a region reads it.
+    needed = {
+        t for both in regions.values() for region in both for t in region.counterparts.values()
+    }
+    handed = {
+        key
+        for v in (comparison.baseline, comparison.edited)
+        for cut in workspace_of(v).cuts
+        for key in cut
+    }
+    handed |= {tensor.id for graph in (old, new) for tensor, _ in graph.main.feeds}
+
+    def compare(run: Run) -> list[tuple[Tensor, str, TensorDrift]]:
+        found = []
+        for before, after in pairs:
+            reference = run.before[before]
+            found.append(
+                (after, "", measure(after.name, reference, run.after[after], run.first_sample))
+            )
+            if after in regions:
+                own, theirs = regions[after]
+                for part, value in (
+                    ("introduced", own.on(run.before)),
+                    ("inherited", theirs.on(run.after)),
+                ):
+                    found.append(
+                        (after, part, measure(after.name, reference, value, run.first_sample))
+                    )
+            for side, tensor in ((run.before, before), (run.after, after)):
+                if tensor.id not in handed and tensor not in needed:
+                    side.forget([tensor])
+        return found
+
+    for found, _ in comparison.each_run(pairs, compare, caches=False):
+        for tensor, part, drift in found:
+            if part and getattr(layers[tensor], part) is None:
+                setattr(layers[tensor], part, TensorDrift(tensor.name))
+            (getattr(layers[tensor], part) if part else layers[tensor]).merge(drift)
+    return {layer.name: layer for layer in layers.values()}
+
+
+def _regions(
+    old: Graph, new: Graph, pairing: Pairing, pairs: list[tuple[Tensor, Tensor]]
+) -> dict[Tensor, tuple[_Region, _Region]]:
+    if batch_size(old) != batch_size(new):
+        return {}
+    inputs = [
+        (tensor, pairing.tensors[tensor])
+        for tensor, _ in old.main.feeds
+        if tensor in pairing.tensors
+    ]
+    later = dict([*inputs, *pairs])
+    earlier = {after: before for before, after in later.items()}
+    edited = {
+        top for node in edited_nodes(old, new, pairing) for top in index_of(new).top_level(node)
+    }
+    regions = {}
+    for before, after in pairs:
+        if index_of(new).producer[after] in edited and before in index_of(old).producer:
+            with contextlib.suppress(RunError, KeyError):  # A region with an input of its own.
+                regions[after] = (_region(new, after, earlier), _region(old, before, later))
+    return regions
+
+
+def _region(graph: Graph, result: Tensor, counterparts: dict[Tensor, Tensor]) -> _Region:
+    session = Session(graph, [result], _AllBut(counterparts, result))
+    return _Region(session, {tensor.id: counterparts[tensor] for tensor in session.inputs})
+
+
+@dataclass(frozen=True)
+class _AllBut:
+    tensors: dict[Tensor, Tensor]
+    exception: Tensor
+
+    def __contains__(self, tensor: object) -> bool:
+        return tensor is not self.exception and tensor in self.tensors

@@ -1,0 +1,70 @@
+"""What one edit costs at each site alone."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from surgery.display import Report
+from surgery.drift.report import Drift
+from surgery.graph.inspection import NodeView
+from surgery.wording import columns
+
+
+class SiteDrift(NamedTuple):
+    """`position` is the site's index in the selection."""
+
+    position: int
+    node: NodeView
+    drift: Drift
+
+    @property
+    def noise(self) -> float:
+        """The error's size as a share of the signal's, in the worst output."""
+        ratios = [10 ** (-output.sqnr_db / 20) for output in self.drift.outputs.values()]
+        return max((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=math.nan)
+
+    @property
+    def damage(self) -> float:
+        """The share of predictions that change or, if there are none, the `noise`."""
+        return self.noise if self.drift.agreement is None else 1 - self.drift.agreement
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Report):
+    """The `sites`, from the most harmful to the least. One that could not be run comes first."""
+
+    sites: list[SiteDrift]
+
+    @staticmethod
+    def ranked(sites: list[SiteDrift]) -> "Sensitivity":
+        def harm(site: SiteDrift) -> tuple[bool, float, float]:
+            return site.drift.verdict == "inconclusive", site.damage, site.noise
+
+        return Sensitivity(sorted(sites, key=harm, reverse=True))
+
+    @property
+    def evidence(self) -> str:
+        return self.sites[0].drift.evidence
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """A row of headings, and one per site. Columns with nothing to say are left out."""
+        rows = []
+        for site in self.sites:
+            drift, accuracy = site.drift, site.drift.accuracy
+            rows.append(
+                [
+                    str(site.position),
+                    site.node.name or site.node.outputs[0],
+                    "" if drift.agreement is None else f"{drift.agreement:.1%}",
+                    f"{100 * (accuracy.after - accuracy.before):+.1f} points" if accuracy else "",
+                    f"{site.noise:.3g}",
+                    drift.verdict,
+                ]
+            )
+        headings = ["#", "Site", "Agreement", "Accuracy", "Noise", "Verdict"]
+        filled = [at for at in range(len(headings)) if any(row[at] for row in rows)]
+        return [[row[at] for at in filled] for row in (headings, *rows)]
+
+    def __str__(self) -> str:
+        return f"{columns(self.rows)}\nOn {self.evidence}."

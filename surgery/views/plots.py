@@ -1,0 +1,74 @@
+"""Small SVG plots of drift. Text takes the page's colour, so they suit light and dark themes."""
+
+import math
+from collections.abc import Sequence
+
+from surgery.drift.layers import LayerDrift
+from surgery.drift.sensitivity import Sensitivity
+from surgery.views.markup import Markup, table, tag
+
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM = 760, 190, 48, 22
+_BLUE, _ORANGE = "#2b72b8", "#e07410"
+_FLOOR = -8  # The exponent at which errors, and zero, are drawn at the bottom.
+
+
+def depth_plot(layers: Sequence[LayerDrift]) -> Markup:
+    """Plot each layer's relative error against its depth, and mark what edits introduce."""
+    top = max([0, *(math.ceil(math.log10(x.max_rel)) for x in layers if 0 < x.max_rel < math.inf)])
+
+    def x_of(at: int) -> str:
+        return f"{_LEFT + 6 + at / max(len(layers) - 1, 1) * (_WIDTH - _LEFT - 16):.1f}"
+
+    def y_of(error: float) -> str:
+        exponent = min(max(math.log10(error) if error else _FLOOR, _FLOOR), top)
+        return f"{8 + (top - exponent) / (top - _FLOOR) * (_HEIGHT - _BOTTOM - 8):.1f}"
+
+    parts = []
+    for exponent in range(_FLOOR, top + 1, 2 if top < 8 else top):
+        y = y_of(10.0**exponent)
+        parts.append(tag("path", d=f"M{_LEFT} {y}H{_WIDTH}", stroke="currentColor", opacity="0.15"))
+        label = "0" if exponent == _FLOOR else f"1e{exponent}"
+        parts.append(tag("text", label, x=str(_LEFT - 6), y=y, dy="4", **{"text-anchor": "end"}))
+    points = " ".join(f"{x_of(at)},{y_of(layer.max_rel)}" for at, layer in enumerate(layers))
+    parts.append(tag("polyline", points=points, fill="none", stroke=_BLUE, **{"stroke-width": "2"}))
+    for at, layer in enumerate(layers):
+        if layer.introduced:
+            hint = tag("title", f"{layer.name}: {layer.introduced.max_rel:.3g} introduced")
+            parts.append(
+                tag(
+                    "circle",
+                    hint,
+                    cx=x_of(at),
+                    cy=y_of(layer.introduced.max_rel),
+                    r="4",
+                    fill=_ORANGE,
+                )
+            )
+    for text, x, anchor in (("first layer", _LEFT, "start"), ("last layer", _WIDTH, "end")):
+        parts.append(tag("text", text, x=str(x), y=str(_HEIGHT - 4), **{"text-anchor": anchor}))
+    size = {"viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "width": "100%", "fill": "currentColor"}
+    keys = (
+        (_BLUE, "error, as a share of the layer's largest value"),
+        (_ORANGE, "what an edit introduces by itself"),
+    )
+    legend = (
+        tag("span", tag("span.swatch", style=f"background:{colour}"), text) for colour, text in keys
+    )
+    return tag("div", tag("svg.plot", *parts, **size), tag("div.legend", *legend))
+
+
+def sensitivity_card(sensitivity: Sensitivity) -> Markup:
+    sites = sensitivity.sites
+    longest = max([1e-30, *(site.damage for site in sites if math.isfinite(site.damage))])
+    rows = []
+    for site, row in zip(sites, sensitivity.rows[1:], strict=True):
+        share = min(site.damage / longest, 1) if site.damage == site.damage else 0
+        bar = tag("div.bar", tag("div.strip", style=f"width:{share:.0%};background:{_ORANGE}"))
+        rows.append([row[0], tag("span.name", row[1]), bar, *row[2:]])
+    headings = sensitivity.rows[0]
+    title = tag(
+        "div.heading",
+        "Each site alone ",
+        tag("span.faint", f"worst first, on {sensitivity.evidence}"),
+    )
+    return tag("div.card.scroll", title, table([*headings[:2], "", *headings[2:]], rows))
