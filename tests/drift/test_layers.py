@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from support.models import hardswish, load, noise
+
+import surgery
+
+TWO_SITES = """g (float[1,64] x) => (float[1,64] y) {
+    [first] a = Neg(x) [second] b = HardSwish(a) [third] c = Neg(b) [last] y = HardSwish(c) }"""
+X = noise(5, 64)
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def test_the_first_divergence_is_the_edited_node_whatever_its_tensors_are_called():
+    drift = load(TWO_SITES).find("HardSwish").replace("Relu").rename({"b": "moved"}).drift(X)
+    assert {name: layer.verdict for name, layer in drift.layers.items()} == {
+        "a": "identical",
+        **dict.fromkeys(["moved", "c", "y"], "drifted"),
+    }
+    assert drift.first_divergence.outputs[0] == "moved"
+    errors = np.abs(relu(-X) - hardswish(-X)).max(axis=1) / np.abs(hardswish(-X)).max(axis=1)
+    assert drift.layers["moved"].worst_sample == errors.argmax()
+
+
+def test_introduced_error_is_told_from_inherited_error():
+    layers = load(TWO_SITES).find("HardSwish").replace("Relu").drift(X).layers
+    old_input, new_input = -hardswish(-X), -relu(-X)
+    introduced = np.abs(relu(old_input) - hardswish(old_input)).max()
+    inherited = np.abs(hardswish(new_input) - hardswish(old_input)).max()
+    assert layers["y"].introduced.max_abs == pytest.approx(introduced, rel=1e-5)
+    assert layers["y"].inherited.max_abs == pytest.approx(inherited, rel=1e-5)
+    assert layers["b"].inherited.verdict == "identical"
+    assert layers["c"].introduced is None
+
+
+def test_two_unrelated_files_compare_layer_by_layer():
+    other = load(TWO_SITES.replace("c = Neg(b)", "c = Abs(b)"))
+    assert other.drift(X, against=load(TWO_SITES)).first_divergence.name == "third"
+
+
+def test_an_exact_edit_has_no_divergence(fashion):
+    exact = fashion.find("HardSwish").replace(lambda op, x: x * op.HardSigmoid(x, alpha=1 / 6))
+    drift = exact.drift(fashion.samples[:4])
+    assert drift.first_divergence is None
+    assert len(drift.layers) == len(fashion.nodes)
+    assert "No layer drifts" in drift.layers._repr_html_()
+
+
+def test_values_of_an_inner_tensor(awkward):
+    np.testing.assert_array_equal(np.concatenate(load(TWO_SITES).values("a", X)), -X)
+    with pytest.raises(surgery.SurgeryError, match="lives inside"):
+        surgery.load(awkward["loop_body"]).values("total")
+
+
+def test_sensitivity_ranks_each_site_alone(fashion):
+    samples, sites = fashion.samples[:48], fashion.find("HardSwish")
+    ranked = sites.sensitivity("Relu", samples).sites
+    alone = [site.replace("Relu").drift(samples).agreement for site in sites]
+    assert [site.drift.agreement for site in ranked] == sorted(alone)
+    assert [alone[site.position] for site in ranked] == sorted(alone)
+    assert min(alone) < max(alone)
+
+
+def test_names_stay_text_in_plots():
+    model = load(TWO_SITES).rename({"b": "<img src=x>"}).using(samples=X)
+    layers = model.find("HardSwish").replace("Relu").drift().layers
+    assert "&lt;img" in layers._repr_html_()
+    assert "<img" not in layers._repr_html_()
