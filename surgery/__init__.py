@@ -8,6 +8,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from surgery import views as _views  # noqa: F401  (registers the notebook displays)
 from surgery.bundled import sample_model
+from surgery.drift.tasks import box_agreement, pixel_agreement
 from surgery.editing.patterns import Pattern
 from surgery.errors import (
     DriftError,
@@ -23,6 +24,7 @@ from surgery.errors import (
 from surgery.model import Model
 from surgery.runtime.images import images
 from surgery.runtime.samples import Samples
+from surgery.runtime.sessions import load_custom_ops
 from surgery.selection import Selection
 from surgery.sources import load
 from surgery.targets.choosing import target, target_names
@@ -45,8 +47,11 @@ __all__ = [
     "SurgeryError",
     "TargetError",
     "Workbench",
+    "box_agreement",
     "images",
     "load",
+    "load_custom_ops",
+    "pixel_agreement",
     "sample_model",
     "target",
     "target_names",

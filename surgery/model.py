@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, Unpack
@@ -16,6 +16,7 @@ from surgery.drift.comparing import compare
 from surgery.drift.observing import values_of
 from surgery.drift.report import Drift
 from surgery.drift.running import GLANCE
+from surgery.drift.tasks import Metric
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
 from surgery.editing.patterns import Pattern
@@ -222,15 +223,23 @@ class Model(WholeModelEdits):
         return split(self, self._chosen(target), largest)
 
     def drift(
-        self, samples: Any = None, *, against: "Model | None" = None, labels: Any = None
+        self,
+        samples: Any = None,
+        *,
+        against: "Model | None" = None,
+        labels: Any = None,
+        metrics: Mapping[str, Metric] | None = None,
     ) -> Drift:
-        """Compare this version's numbers with those of `against`, by default the original."""
+        """Compare this version's numbers with those of `against`, by default the original.
+
+        Each of the `metrics` gets one run's outputs by name, before and after, and gives a number.
+        """
         baseline = _as_model(against, self.original)
         given = self.samples if samples is None else samples
-        if given is None and labels is None:
-            return compare(baseline._version, self._version, baseline._sampled)
-        sampled = self._attach(given, labels, baseline._version)
-        return compare(baseline._version, self._version, sampled, baseline._sampled)
+        sampled = own = baseline._sampled
+        if given is not None or labels is not None:
+            sampled = self._attach(given, labels, baseline._version)
+        return compare(baseline._version, self._version, sampled, own, metrics=metrics)
 
     def values(self, tensor: str, samples: Any = None) -> list[Any]:
         """Return the value of any tensor of the main graph, one for each run."""

@@ -27,6 +27,7 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Dim
 from surgery.recorded import recorded, target_call
+from surgery.runtime.samples import as_samples
 from surgery.runtime.working import progress
 from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
@@ -282,6 +283,7 @@ class Selection:
         if not self._sites:
             raise EditError(f"There is nothing to try: the selection is empty.{self._why_empty()}")
         model, sites = self.model, []
+        samples = None if samples is None else as_samples(samples)  # A generator is read once.
         with progress(len(self), "site") as bar:
             for at, site in enumerate(self):
                 drift = site.replace(new, **attrs).drift(samples, against=model)

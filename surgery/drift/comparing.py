@@ -1,7 +1,9 @@
 """Compares the outputs of a version with those of its baseline, and weighs the evidence."""
 
+import copy
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import xxhash
@@ -9,10 +11,12 @@ import xxhash
 from surgery.drift import evidence
 from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
+from surgery.drift.latency import measure_latency
 from surgery.drift.layers import LayerDrift, measure_layers
 from surgery.drift.metrics import TensorDrift, measure
 from surgery.drift.report import Drift
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Run
+from surgery.drift.tasks import Metric
 from surgery.errors import RunError, SampleError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
@@ -29,6 +33,7 @@ class _Partial(NamedTuple):
     predictions: Predictions
     note: str
     fingerprint: bytes
+    metrics: dict[str, float]
 
 
 def compare(
@@ -37,11 +42,13 @@ def compare(
     sampled: Sampled | None,
     baseline_sampled: Sampled | None = None,
     budget: Budget = UNLIMITED,
+    metrics: Mapping[str, Metric] | None = None,
 ) -> Drift:
     drift = Drift()
     try:
         sampled = sampled or synthetic_for(baseline, edited)
-        _measure(drift, Comparison(baseline, edited, sampled, baseline_sampled, budget))
+        comparison = Comparison(baseline, edited, sampled, baseline_sampled, budget)
+        _measure(drift, comparison, metrics or {})
     except RunError as error:
         drift.obstacle = str(error)
     return drift
@@ -56,7 +63,7 @@ def harm_done(parent: Version, edited: Version) -> str:
     return drift.obstacle if stopped else ""
 
 
-def _measure(drift: Drift, comparison: Comparison) -> None:
+def _measure(drift: Drift, comparison: Comparison, metrics: Mapping[str, Metric]) -> None:
     samples = comparison.sampled.samples
     drift.available, drift.synthetic = len(samples), samples.synthetic
     pairs, unmatched = paired_outputs(comparison.baseline, comparison.edited)
@@ -76,8 +83,10 @@ def _measure(drift: Drift, comparison: Comparison) -> None:
         for before, _ in pairs
         if samples.labels is not None or looks_like_scores(index, before)
     }
-    work = functools.partial(_compare_run, pairs, scores, samples.class_count)
-    for partial, drift.checked in comparison.each_run(pairs, work):
+    work = functools.partial(_compare_run, pairs, scores, samples.class_count, metrics)
+    for number, (partial, drift.checked) in enumerate(comparison.each_run(pairs, work), 1):
+        for name, value in partial.metrics.items():
+            drift.metrics[name] = (drift.metrics.get(name, 0) * (number - 1) + value) / number
         for output in partial.outputs:
             drift.outputs.setdefault(output.name, TensorDrift(output.name)).merge(output)
         drift.predictions.merge(partial.predictions)
@@ -85,10 +94,17 @@ def _measure(drift: Drift, comparison: Comparison) -> None:
         seen.update(partial.fingerprint)
     same_samples = dataclasses.replace(comparison, budget=Budget(samples=drift.checked))
     drift.measure_layers = functools.partial(_layers, same_samples, seen.digest())
+    drift.measure_latency = functools.partial(measure_latency, comparison)
     _weigh(drift, same_samples, pairs)
 
 
-def _compare_run(pairs: Pairs, scores: set[Tensor], class_count: int | None, run: Run) -> _Partial:
+def _compare_run(
+    pairs: Pairs,
+    scores: set[Tensor],
+    class_count: int | None,
+    metrics: Mapping[str, Metric],
+    run: Run,
+) -> _Partial:
     """The first output that is a classification is scored."""
     outputs, predictions, note = [], Predictions(), ""
     for old, new in pairs:
@@ -108,7 +124,13 @@ def _compare_run(pairs: Pairs, scores: set[Tensor], class_count: int | None, run
                 f"No accuracy: {class_count} class folders cannot number the model's "
                 f"{before.shape[1]} classes. Pass images(..., classes=)."
             )
-    return _Partial(outputs, predictions, note, run.fingerprint)
+    figures = {name: _apply(metric, pairs, run) for name, metric in metrics.items()}
+    return _Partial(outputs, predictions, note, run.fingerprint, figures)
+
+
+def _apply(metric: Metric, pairs: Pairs, run: Run) -> float:
+    before = {new.name: copy.copy(run.before[old]) for old, new in pairs}
+    return float(metric(before, {new.name: copy.copy(run.after[new]) for _, new in pairs}))
 
 
 def _layers(comparison: Comparison, fingerprint: bytes) -> dict[str, LayerDrift]:
@@ -135,7 +157,7 @@ def _weigh(drift: Drift, comparison: Comparison, pairs: Pairs) -> None:
     if scope := evidence.unvisited_scope(comparison):
         drift.obstacle = f"No sample enters {scope}, where the edit is. Give samples that do."
     elif not any(output.is_lively for output in drift.outputs.values()) and (
-        node := drift.first_divergence
+        node := evidence.drifting_edit(comparison)
     ):
         drift.obstacle = (
             f"The numbers part at {node!r}, and the outputs are too nearly constant on these "

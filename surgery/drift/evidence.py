@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from surgery.drift.layers import paired_layers
+from surgery.drift.metrics import measure
 from surgery.drift.running import Comparison, Run
 from surgery.editing.draft import Draft, constant_node
 from surgery.editing.pairing import Pairing, edited_nodes
@@ -12,6 +14,7 @@ from surgery.errors import RunError
 from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Body, Graph, Node, Tensor
 from surgery.graph.types import Array
@@ -80,3 +83,25 @@ def _is_entered(comparison: Comparison, body: Body) -> bool:
     except RunError as error:
         return trap.name in str(error)
     return False
+
+
+def drifting_edit(comparison: Comparison) -> NodeView | None:
+    """Return the first changed node whose result is beyond rounding. Other layers are not read."""
+    old, new = comparison.baseline.graph, comparison.edited.graph
+    before, after = index_of(old), index_of(new)
+    same_setting = (old.functions, old.opsets) == (new.functions, new.opsets)
+
+    def is_changed(was: Tensor, now: Tensor) -> bool:
+        node = after.producer[now]
+        reweighted = any(before.constant(t) is not after.constant(t) for t in node.reads)
+        return not same_setting or node is not before.producer.get(was) or reweighted
+
+    layers = paired_layers(comparison, Pairing(comparison.baseline, comparison.edited))
+    pairs = [pair for pair in layers if is_changed(*pair)]
+
+    def drifted(run: Run) -> list[int]:
+        drifts = (measure("", run.before[was], run.after[now], 0) for was, now in pairs)
+        return [at for at, drift in enumerate(drifts) if drift.verdict == "drifted"]
+
+    found = {at for some, _ in comparison.each_run(pairs, drifted, caches=False) for at in some}
+    return NodeView(new, after.producer[pairs[min(found)][1]]) if found else None

@@ -12,9 +12,10 @@ from typing import Any
 
 from surgery.display import Report
 from surgery.drift.classification import Accuracy, Flip, Predictions, Share
+from surgery.drift.latency import Latency
 from surgery.drift.layers import LayerDrift
 from surgery.drift.metrics import TensorDrift, Verdict, worst
-from surgery.errors import DriftError, SurgeryError, did_you_mean
+from surgery.errors import DriftError, RunError, SurgeryError, did_you_mean
 from surgery.graph.inspection import NodeView
 from surgery.wording import counted
 
@@ -40,6 +41,8 @@ class Drift(Report):
     obstacle: str = ""  # What kept some of the comparison from being made.
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
+    metrics: dict[str, float] = field(default_factory=dict)  # Means over the runs.
+    measure_latency: Callable[[], Latency] | None = None
     measure_layers: Callable[[], dict[str, LayerDrift]] = dict
     _layers: Layers | None = None
 
@@ -95,6 +98,12 @@ class Drift(Report):
         """The samples whose top class changed, up to 10,000."""
         return self.predictions.flips
 
+    def latency(self) -> Latency:
+        """Time both models on the first sample, on this CPU with onnxruntime's optimisations."""
+        if self.measure_latency is None:
+            raise RunError(f"There is nothing to time. {self.cause}")
+        return self.measure_latency()
+
     def with_tolerance(self, tolerance: float | Mapping[str, float]) -> "Drift":
         """Judge the same measurements by other tolerances: one for all outputs, or one by name."""
         given = (
@@ -135,6 +144,7 @@ class Drift(Report):
             "samples": self.checked,
         }
         content |= {"synthetic": self.synthetic, "agreement": self.agreement, "accuracy": accuracy}
+        content["metrics"] = _finite(self.metrics)
         for kind, tensors in self._tables(layers).items():
             content[kind] = {name: _figures(drift) for name, drift in tensors.items()}
         return json.dumps(content, indent=2, allow_nan=False)
@@ -168,12 +178,16 @@ class Drift(Report):
         if self.agreement is not None:
             low, high = self.agreement.interval
             lines.append(f"top-1 agreement {self.agreement:.1%} ({low:.1%} to {high:.1%})")
+        lines += [f"{name} {value:.4g}" for name, value in self.metrics.items()]
         lines += [repr(output)[1:-1] for output in self.outputs.values()]
         return "\n  ".join(filter(None, lines))
 
 
 def _figures(drift: TensorDrift) -> dict[str, Any]:
-    values = {name: getattr(drift, name) for name in _FIGURES}
+    return _finite({name: getattr(drift, name) for name in _FIGURES})
+
+
+def _finite(values: Mapping[str, Any]) -> dict[str, Any]:
     return {
         k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()
     }

@@ -126,11 +126,15 @@ def _evaluations(
     baselines: list[Evaluation],
     keeps: set[int] | None,
 ) -> list[Evaluation]:
-    size, rows = batch_size(graph), row_count(feed)
-    feeds = [feed]
-    if size and rows > size and not rows % size:
-        feeds = [{key: x[at : at + size] for key, x in feed.items()} for at in range(0, rows, size)]
+    feeds = in_batches(graph, feed)
     references: Sequence[Evaluation | None] = (
         baselines if len(baselines) == len(feeds) else [None] * len(feeds)
     )
     return [Evaluation(graph, plan, *pair, keeps) for pair in zip(feeds, references, strict=True)]
+
+
+def in_batches(graph: Graph, feed: Feed) -> list[Feed]:
+    size, rows = batch_size(graph), row_count(feed)
+    if not size or rows <= size or rows % size:
+        return [feed]
+    return [{key: x[at : at + size] for key, x in feed.items()} for at in range(0, rows, size)]

@@ -11,6 +11,7 @@ from surgery.graph.lineage import Feed
 from surgery.graph.structure import Graph, Port
 from surgery.graph.types import Array, Type, dtype_name, is_float, numpy_dtype, shape_text
 from surgery.runtime.samples import Samples
+from surgery.runtime.sources import InOrder
 from surgery.wording import listed
 
 
@@ -82,6 +83,10 @@ def _stacked(rows: list[Batch], size: int) -> Batch:
 def _by_name(data: Any, graph: Graph) -> Mapping[str, Any]:
     ports: list[Port] = graph.main.feeds
     names = [port.tensor.name for port in ports]
+    if isinstance(data, InOrder):
+        if len(data) != len(names):
+            raise SampleError(f"it takes {listed(names)}, and the set has {len(data)} inputs.")
+        return dict(zip(names, data, strict=True))
     if not isinstance(data, Mapping):
         if len(names) == 1:
             return {names[0]: data}

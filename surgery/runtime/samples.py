@@ -1,12 +1,15 @@
 """Inputs to run a model on, as users hold them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from surgery.errors import SampleError
 from surgery.graph.types import Array, Type
+from surgery.runtime.sources import Spool, read_samples
 
 Inputs = Mapping[str, Type]
 
@@ -21,8 +24,9 @@ class Sample(NamedTuple):
 class Samples:
     """Lazy, re-iterable inputs with their labels.
 
-    `inputs` is an array with a leading sample axis, a dict of such arrays by input name, or a list
-    with one feed dict or array per run. `labels` holds the class number of each sample.
+    `inputs` is an array with a leading sample axis, a dict of such arrays by input name, a list,
+    generator or DataLoader with one item per run, a .npy or .npz file, or a folder of ONNX test
+    data. `labels` holds the class number of each sample.
     """
 
     _inputs: Any
@@ -31,16 +35,19 @@ class Samples:
     class_count: int | None = None  # Set where class numbers come from sorting their names.
 
     def __init__(self, inputs: Any, labels: Any = None) -> None:
+        if isinstance(inputs, str | os.PathLike):
+            inputs = read_samples(Path(inputs).expanduser())
+        elif isinstance(inputs, Iterable) and not hasattr(inputs, "__getitem__"):
+            if isinstance(inputs, Set):
+                raise SampleError("Samples cannot be a set, which has no order. Give a list.")
+            inputs = Spool(inputs)
+            labels = inputs.labels or None if labels is None else labels
         if isinstance(inputs, Samples):
             labels = inputs.labels if labels is None else labels
             inputs = inputs._inputs
         elif isinstance(inputs, Mapping):
             inputs = _Rows(inputs)
-        if (
-            isinstance(inputs, str | bytes)
-            or not hasattr(inputs, "__getitem__")
-            or not _sized(inputs)
-        ):
+        if isinstance(inputs, bytes) or not hasattr(inputs, "__getitem__") or not _sized(inputs):
             raise SampleError(
                 f"Samples cannot be a {type(inputs).__name__}. Give an array, a dict of arrays, a "
                 "list of feed dicts, or surgery.images(folder)."

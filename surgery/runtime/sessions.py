@@ -1,8 +1,10 @@
 """Runs any part of a graph on onnxruntime. Large weights are mapped from disk, never serialised."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Container, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnxruntime
@@ -22,6 +24,7 @@ from surgery.graph.weights import Weight
 
 _FATAL_ONLY = 4
 _INITIALIZERS_NEED_NO_LISTING = 4
+_libraries: dict[Path, None] = {}
 
 
 class _EncoderById(Encoder):
@@ -38,7 +41,12 @@ class Session:
     """Computes some tensors of the main graph from the model's inputs, or from `given` tensors."""
 
     def __init__(
-        self, graph: Graph, outputs: Sequence[Tensor], given: Container[Tensor] = ()
+        self,
+        graph: Graph,
+        outputs: Sequence[Tensor],
+        given: Container[Tensor] = (),
+        *,
+        optimised: bool = False,
     ) -> None:
         for fault in problems_of(graph):
             if fault.kind != "duplicate name":
@@ -52,7 +60,7 @@ class Session:
         model = encoded_by_id(part)
         try:
             self._session = onnxruntime.InferenceSession(
-                model, _options(), ["CPUExecutionProvider"]
+                model, _options(optimised), ["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise RunError(
@@ -113,15 +121,30 @@ def _locate(weight: Weight, blob: Blob) -> tuple[str, int] | None:
     return (home.path.name, offset) if mapped and isinstance(home, OpenFile) else None
 
 
-def _options() -> onnxruntime.SessionOptions:
+def load_custom_ops(library: str | os.PathLike[str]) -> None:
+    """Let every later run use the operators of an onnxruntime custom-op library."""
+    path = Path(library).expanduser().resolve()
+    try:
+        onnxruntime.SessionOptions().register_custom_ops_library(str(path))
+    except Exception as error:
+        raise RunError(f"Cannot load {str(path)!r} as a custom-op library: {error}") from None
+    _libraries[path] = None
+
+
+def _options(optimised: bool) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    folder_key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder_key, str(private_folder()))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    for library in _libraries:
+        options.register_custom_ops_library(str(library))
+    if optimised:
+        return options
     # Fusion changes rounding, which would hide whether an edit is exact.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.intra_op_num_threads = 1  # Samples run in parallel instead.
     options.enable_mem_pattern = False
     options.enable_cpu_mem_arena = False  # An arena for each of many sessions would never shrink.
-    folder_key = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(folder_key, str(private_folder()))
     return options

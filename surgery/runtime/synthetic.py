@@ -7,11 +7,14 @@ from onnx import TensorProto, TypeProto
 
 from surgery.errors import RunError
 from surgery.graph.analysis import Analysis, analysis_of
+from surgery.graph.index import index_of
+from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph, Info, Port
 from surgery.graph.types import Array, Type, decode_type, is_float, numpy_dtype
 from surgery.runtime.samples import Samples
 
 COUNT = 4
+_KEEP_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 # Sizes to try for named and for anonymous dims. Image networks need a multiple of their stride.
 _FREE_SIZES = [(32, 32), (32, 1), (224, 224), (1, 1)]
 
@@ -29,9 +32,14 @@ def synthetic_samples(graph: Graph) -> Samples:
     def tensor(name: str, kind: Type) -> Array:
         if not kind.dtype or kind.sizes is None:
             raise RunError(f"The type of input {name!r} is too vague to make it up. Give samples.")
+        if "mask" in name.lower() and kind.sizes and kind.dtype != TensorProto.STRING:
+            length = kind.sizes[-1]  # Some tokens, and then padding.
+            filled = np.arange(length) < generator.integers(-(-length // 2), length + 1)
+            return np.broadcast_to(filled, kind.sizes).astype(numpy_dtype(kind.dtype))
         if is_float(kind.dtype):
             return generator.standard_normal(kind.sizes, np.float32).astype(numpy_dtype(kind.dtype))
-        numbers = generator.integers(0, 256 if kind.dtype == TensorProto.UINT8 else 2, kind.sizes)
+        end = 256 if kind.dtype == TensorProto.UINT8 else _table_size(graph, name) or 2
+        numbers = generator.integers(0, end, kind.sizes)
         if kind.dtype == TensorProto.STRING:
             return np.asarray(numbers).astype(str).astype(object)
         return np.asarray(numbers).astype(numpy_dtype(kind.dtype))
@@ -40,6 +48,23 @@ def synthetic_samples(graph: Graph) -> Samples:
     samples = Samples([{t.name: value(t.name, i.type) for t, i in ports} for _ in range(COUNT)])
     samples.synthetic = True
     return samples
+
+
+def _table_size(graph: Graph, name: str) -> int | None:
+    """Return the rows of the smallest table that an input indexes, if that is its only use."""
+    index, sizes = index_of(graph), []
+    pending = [tensor for tensor, _ in graph.main.feeds if tensor.name == name]
+    while pending:
+        tensor = pending.pop()
+        for node in index.readers.get(tensor, ()):
+            if node.kind in _KEEP_VALUES and node.inputs[0] is tensor:
+                pending += node.writes
+            elif node.kind == "Gather" and (table := node.inputs[0]) and table is not tensor:
+                shape = analysis_of(graph).type(table).sizes
+                sizes.append(shape[NodeView(graph, node).attrs.get("axis", 0)] if shape else 0)
+            elif node.kind != "Shape":
+                return None
+    return min(sizes, default=None)
 
 
 def _static_inputs(graph: Graph) -> list[Port]:

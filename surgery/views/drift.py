@@ -27,6 +27,7 @@ def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
             tag("span.faint", f" on {drift.evidence}"),
         ),
         tag("div.figures", *scores),
+        *(tag("div", f"{name} ", tag("b", f"{x:.4g}")) for name, x in drift.metrics.items()),
         *(tag("div", line) for line in (drift.cause, *drift.notes) if line),
         table(headings, map(_row, outputs)) if outputs else None,
     )

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from support.models import load, noise, plain_session
 from support.random_graphs import edit_sequences, graphs, versions
 
+import surgery
 from surgery.runtime.evaluation import CACHE
 from surgery.runtime.sessions import Session
 
@@ -74,7 +75,7 @@ def test_samples_changed_in_place_give_a_fresh_answer():
     assert earlier.verdict == "identical"
     x *= -1
     assert edited.drift().verdict == "drifted"
-    with pytest.raises(Exception, match="samples have changed"):
+    with pytest.raises(surgery.SampleError, match="samples have changed"):
         assert earlier.layers
 
 

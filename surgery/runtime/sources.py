@@ -1,0 +1,110 @@
+"""Samples that arrive as files, or as a stream that can be read only once."""
+
+import pickle
+import re
+import tempfile
+import threading
+import weakref
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from surgery.errors import SampleError
+from surgery.graph.types import Array
+
+_MOST_STREAMED = 1_000_000
+_MOST_STREAMED_BYTES = 50 << 30
+
+
+class InOrder(list[Array]):
+    """One value for each input of the model, in the model's order."""
+
+
+def read_samples(path: Path) -> Any:
+    if not path.exists():
+        raise SampleError(f"There is no file or folder {str(path)!r} to read samples from.")
+    try:
+        if path.is_dir():
+            return _test_data_sets(path)
+        if path.suffix.lower() in (".npy", ".npz"):
+            return _arrays(path)
+    except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile, DecodeError) as error:
+        raise SampleError(f"Cannot read samples from {path.name!r}: {error}") from None
+    raise SampleError(f"Samples cannot be {path.name!r}. Give a .npy or .npz file, or a folder.")
+
+
+def _arrays(path: Path) -> Array | dict[str, Array]:
+    """A file is not mapped, as writing it again would then crash the kernel."""
+    loaded = np.load(path)
+    if isinstance(loaded, np.ndarray):
+        return loaded
+    with loaded:
+        return next(iter(loaded.values())) if len(loaded) == 1 else dict(loaded)
+
+
+def _test_data_sets(folder: Path) -> list[InOrder]:
+    sets = [
+        InOrder(
+            onnx.numpy_helper.to_array(onnx.load_tensor(path), str(each))
+            for path in _numbered(each, r"input_(\d+)\.pb")
+        )
+        for each in _numbered(folder, r"test_data_set_(\d+)") or [folder]
+    ]
+    if not all(sets):
+        raise SampleError(
+            f"{folder.name!r} has no test_data_set_0/input_0.pb, or a set without inputs. For "
+            "pictures, use surgery.images(folder)."
+        )
+    return sets
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    found = ((re.fullmatch(pattern, path.name, re.IGNORECASE), path) for path in folder.iterdir())
+    return [path for _, path in sorted((int(match[1]), path) for match, path in found if match)]
+
+
+class Spool:
+    """Holds a stream in a temporary file, so that every check meets the same samples."""
+
+    def __init__(self, stream: Iterable[Any]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._offsets: list[int] = []
+        self.labels: list[Array] = []
+        for item in stream:
+            if len(self._offsets) == _MOST_STREAMED or self._file.tell() > _MOST_STREAMED_BYTES:
+                raise SampleError(
+                    f"The samples go on past {_MOST_STREAMED:,} items or "
+                    f"{_MOST_STREAMED_BYTES >> 30} GB. Take some with itertools.islice."
+                )
+            self._offsets.append(self._file.tell())
+            pickle.dump(self._unlabelled(item), self._file, pickle.HIGHEST_PROTOCOL)
+
+    def _unlabelled(self, item: Any) -> Any:
+        """A DataLoader yields [inputs] or [inputs, labels]."""
+        if isinstance(item, tuple | list) and len(item) in (1, 2) and not np.isscalar(item[0]):
+            self.labels += map(np.array, item[1:])
+            item = item[0]
+        if isinstance(item, Mapping):
+            return {name: _plain(value) for name, value in item.items()}
+        return _plain(item)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, slice):
+            return Spool((self[at],) for at in range(len(self))[key])
+        with self._lock:
+            self._file.seek(self._offsets[key])
+            return pickle.load(self._file)
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value) if hasattr(value, "__array__") else value
