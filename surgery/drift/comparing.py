@@ -11,9 +11,8 @@ import xxhash
 from surgery.drift import evidence
 from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
-from surgery.drift.latency import measure_latency
-from surgery.drift.layers import LayerDrift, measure_layers
 from surgery.drift.metrics import TensorDrift, measure
+from surgery.drift.randomness import random_tensors
 from surgery.drift.report import Drift
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Run
 from surgery.drift.tasks import Metric
@@ -93,8 +92,7 @@ def _measure(drift: Drift, comparison: Comparison, metrics: Mapping[str, Metric]
         drift.notes += [partial.note] if partial.note and partial.note not in drift.notes else []
         seen.update(partial.fingerprint)
     same_samples = dataclasses.replace(comparison, budget=Budget(samples=drift.checked))
-    drift.measure_layers = functools.partial(_layers, same_samples, seen.digest())
-    drift.measure_latency = functools.partial(measure_latency, comparison)
+    drift.repeat = functools.partial(_unchanged, same_samples, seen.digest())
     _weigh(drift, same_samples, pairs)
 
 
@@ -133,7 +131,7 @@ def _apply(metric: Metric, pairs: Pairs, run: Run) -> float:
     return float(metric(before, {new.name: copy.copy(run.after[new]) for _, new in pairs}))
 
 
-def _layers(comparison: Comparison, fingerprint: bytes) -> dict[str, LayerDrift]:
+def _unchanged(comparison: Comparison, fingerprint: bytes) -> Comparison:
     seen = xxhash.xxh3_128()
     for part, _ in comparison.each_run([], lambda run: run.fingerprint, caches=False):
         seen.update(part)
@@ -141,12 +139,12 @@ def _layers(comparison: Comparison, fingerprint: bytes) -> dict[str, LayerDrift]
         raise SampleError(
             "The samples have changed since this report was made. Call drift() again."
         )
-    return measure_layers(comparison)
+    return comparison
 
 
 def _weigh(drift: Drift, comparison: Comparison, pairs: Pairs) -> None:
     """A verdict is never better than its evidence."""
-    random = evidence.random_tensors(comparison.baseline.graph)
+    random = random_tensors(comparison.baseline.graph)
     for before, after in pairs:
         if before in random and not drift.outputs[after.name].mismatch:
             del drift.outputs[after.name]

@@ -11,36 +11,12 @@ from surgery.editing.draft import Draft, constant_node
 from surgery.editing.pairing import Pairing, edited_nodes
 from surgery.editing.rebuilding import Rebuilder
 from surgery.errors import RunError
-from surgery.graph import walking
-from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
-from surgery.graph.structure import Body, Graph, Node, Tensor
+from surgery.graph.structure import Body, Node, Tensor
 from surgery.graph.types import Array
 from surgery.graph.weights import Weight
-
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
-_RANDOM |= {"RandomUniformLike"}
-
-
-def random_tensors(graph: Graph) -> dict[Tensor, Node]:
-    """Return the tensors that differ from run to run, each with a node that makes it so."""
-    index = index_of(graph)
-    found: dict[Tensor, Node] = {}
-    for node in index.nodes.values():
-        if node.op in _RANDOM or (node.op == "Dropout" and _is_training(graph, node)):
-            outer = [tensor for top in index.top_level(node) for tensor in top.writes]
-            after = [
-                tensor for later in walking.downstream(index, outer) for tensor in later.writes
-            ]
-            found |= dict.fromkeys([*outer, *after], node)
-    return found
-
-
-def _is_training(graph: Graph, dropout: Node) -> bool:
-    mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
-    return mode is not None and analysis_of(graph).fact(mode).values != (False,)
 
 
 def unvisited_scope(comparison: Comparison) -> str:

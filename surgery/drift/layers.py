@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from surgery.drift.metrics import TensorDrift, measure
+from surgery.drift.randomness import random_tensors
 from surgery.drift.running import Comparison, Run, Side
 from surgery.editing.pairing import Pairing, edited_nodes
 from surgery.errors import RunError
@@ -53,6 +54,7 @@ def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor
         t for t, _ in old.main.feeds
     }
     fixed = index_of(new).fixed
+    from_old -= random_tensors(old).keys()
     return [
         (earlier[tensor], tensor)
         for node in new.main.nodes

@@ -12,9 +12,11 @@ from typing import Any
 
 from surgery.display import Report
 from surgery.drift.classification import Accuracy, Flip, Predictions, Share
-from surgery.drift.latency import Latency
-from surgery.drift.layers import LayerDrift
+from surgery.drift.histograms import Histogram, measure_histogram
+from surgery.drift.latency import Latency, measure_latency
+from surgery.drift.layers import LayerDrift, measure_layers
 from surgery.drift.metrics import TensorDrift, Verdict, worst
+from surgery.drift.running import Comparison
 from surgery.errors import DriftError, RunError, SurgeryError, did_you_mean
 from surgery.graph.inspection import NodeView
 from surgery.wording import counted
@@ -42,8 +44,7 @@ class Drift(Report):
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
     metrics: dict[str, float] = field(default_factory=dict)  # Means over the runs.
-    measure_latency: Callable[[], Latency] | None = None
-    measure_layers: Callable[[], dict[str, LayerDrift]] = dict
+    repeat: Callable[[], Comparison] | None = None  # The same samples, for further figures.
     _layers: Layers | None = None
 
     @property
@@ -63,7 +64,7 @@ class Drift(Report):
     def layers(self) -> Layers:
         """Every inner tensor. Measured on first use, by running the samples again."""
         if self._layers is None:
-            self._layers = Layers(self.measure_layers())
+            self._layers = Layers(measure_layers(self._comparison()))
         return self._layers
 
     @property
@@ -100,9 +101,16 @@ class Drift(Report):
 
     def latency(self) -> Latency:
         """Time both models on the first sample, on this CPU with onnxruntime's optimisations."""
-        if self.measure_latency is None:
-            raise RunError(f"There is nothing to time. {self.cause}")
-        return self.measure_latency()
+        return measure_latency(self._comparison())
+
+    def histogram(self, tensor: str) -> Histogram:
+        """Count the values of one of the `layers`, before and after."""
+        return measure_histogram(self._comparison(), tensor)
+
+    def _comparison(self) -> Comparison:
+        if self.repeat is None:
+            raise RunError(f"The models could not be compared. {self.cause}")
+        return self.repeat()
 
     def with_tolerance(self, tolerance: float | Mapping[str, float]) -> "Drift":
         """Judge the same measurements by other tolerances: one for all outputs, or one by name."""

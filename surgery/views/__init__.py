@@ -1,6 +1,7 @@
 """DOT, SVG and HTML of finished reports. Views compute nothing."""
 
 from surgery.display import html_of
+from surgery.drift.histograms import Histogram
 from surgery.drift.report import Drift, Layers
 from surgery.drift.sensitivity import Sensitivity
 from surgery.editing.diffing import Diff
@@ -11,7 +12,7 @@ from surgery.views.drift import drift_card, layers_card
 from surgery.views.markup import fragment
 from surgery.views.offload import comparison_card
 from surgery.views.overview import offload_html
-from surgery.views.plots import sensitivity_card
+from surgery.views.plots import histogram_card, sensitivity_card
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
@@ -19,3 +20,4 @@ html_of.register(Offload, offload_html)
 html_of.register(TargetComparison, lambda comparison: fragment(comparison_card(comparison)))
 html_of.register(Layers, lambda layers: fragment(layers_card(layers)))
 html_of.register(Sensitivity, lambda sensitivity: fragment(sensitivity_card(sensitivity)))
+html_of.register(Histogram, lambda histogram: fragment(histogram_card(histogram)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from surgery.drift.histograms import Histogram
 from surgery.drift.layers import LayerDrift
 from surgery.drift.sensitivity import Sensitivity
 from surgery.views.markup import Markup, table, tag
@@ -44,13 +45,32 @@ def depth_plot(layers: Sequence[LayerDrift]) -> Markup:
                     fill=_ORANGE,
                 )
             )
-    for text, x, anchor in (("first layer", _LEFT, "start"), ("last layer", _WIDTH, "end")):
+    keys = "error, as a share of the layer's largest value", "what an edit introduces by itself"
+    return _plot(parts, ("first layer", "last layer"), keys)
+
+
+def histogram_card(histogram: Histogram) -> Markup:
+    """Heights are logarithmic, as one bin at zero would dwarf the rest."""
+    sides = histogram.before, histogram.after
+    top, floor = math.log1p(max(side.max() for side in sides)), _HEIGHT - _BOTTOM
+    width, parts = (_WIDTH - _LEFT) / len(histogram.before), []
+    for number, (side, colour) in enumerate(zip(sides, (_BLUE, _ORANGE), strict=True)):
+        for at, count in enumerate(side):
+            x, height = _LEFT + width * (at + number * 0.42), math.log1p(count) / top * (floor - 8)
+            hint = tag("title", f"{count:,} from {histogram.edges[at]:.3g}")
+            bar = f"M{x:.1f} {floor}v-{height:.1f}h{width * 0.42:.1f}V{floor}z"
+            parts.append(tag("path", hint, d=bar, fill=colour))
+    ends = f"{histogram.edges[0]:.3g}", f"{histogram.edges[-1]:.3g}"
+    title = tag("div.heading", f"{histogram.name} ", tag("span.faint", "counts on a log scale"))
+    return tag("div.card", title, _plot(parts, ends, ("before", "after")))
+
+
+def _plot(parts: list[Markup], ends: tuple[str, str], meanings: tuple[str, str]) -> Markup:
+    """`ends` label the horizontal axis, and `meanings` are those of blue and orange."""
+    for text, x, anchor in zip(ends, (_LEFT, _WIDTH), ("start", "end"), strict=True):
         parts.append(tag("text", text, x=str(x), y=str(_HEIGHT - 4), **{"text-anchor": anchor}))
     size = {"viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "width": "100%", "fill": "currentColor"}
-    keys = (
-        (_BLUE, "error, as a share of the layer's largest value"),
-        (_ORANGE, "what an edit introduces by itself"),
-    )
+    keys = zip((_BLUE, _ORANGE), meanings, strict=True)
     legend = (
         tag("span", tag("span.swatch", style=f"background:{colour}"), text) for colour, text in keys
     )

@@ -68,3 +68,23 @@ def test_names_stay_text_in_plots():
     layers = model.find("HardSwish").replace("Relu").drift().layers
     assert "&lt;img" in layers._repr_html_()
     assert "<img" not in layers._repr_html_()
+
+
+def test_a_histogram_counts_every_sample_on_shared_bins():
+    drift = load(TWO_SITES).find("HardSwish").replace("Relu").drift(X)
+    histogram = drift.histogram("b")
+    assert histogram.before.sum() == X.size
+    assert histogram.edges[0] == pytest.approx(hardswish(-X).min())
+    np.testing.assert_array_equal(histogram.after, np.histogram(relu(-X), histogram.edges)[0])
+    with pytest.raises(surgery.RunError, match="no layer 'bb'"):
+        drift.histogram("bb")
+
+
+def test_a_random_operator_is_not_blamed(awkward):
+    edited = surgery.load(awkward["random_ops"]).find("HardSwish").insert_after("Identity")
+    assert edited.drift().first_divergence is None
+
+
+def test_models_that_cannot_run_are_not_said_to_agree(awkward):
+    with pytest.raises(surgery.RunError, match="Warp"):
+        assert surgery.load(awkward["custom_domain"]).drift().first_divergence
