@@ -13,7 +13,7 @@ from onnx import ModelProto
 from surgery import presenting
 from surgery.drift.aligning import Sampled
 from surgery.drift.comparing import compare
-from surgery.drift.observing import values_of
+from surgery.drift.observing import save_values, values_of
 from surgery.drift.report import Drift
 from surgery.drift.running import GLANCE
 from surgery.drift.tasks import Metric
@@ -243,8 +243,11 @@ class Model(WholeModelEdits):
 
     def values(self, tensor: str, samples: Any = None) -> list[Any]:
         """Return the value of any tensor of the main graph, one for each run."""
-        sampled = self._sampled if samples is None else self._attach(samples, None)
-        return values_of(self._version, tensor, sampled)
+        return values_of(self._version, tensor, self._own_unless(samples))
+
+    def save_values(self, folder: str | os.PathLike[str], samples: Any = None) -> list[Path]:
+        """Write every tensor that the main graph computes to a new folder, as one .npz per run."""
+        return save_values(self._version, Path(folder).expanduser(), self._own_unless(samples))
 
     # Output
 
@@ -297,6 +300,9 @@ class Model(WholeModelEdits):
         if self._sampled and samples is self.samples:
             return self._sampled._replace(samples=chosen)
         return Sampled.fitting(chosen, self._version, *others)
+
+    def _own_unless(self, samples: Any) -> Sampled | None:
+        return self._sampled if samples is None else self._attach(samples, None)
 
     def _glance(self, baseline: "Model") -> Drift:
         try:

@@ -61,12 +61,12 @@ def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor
         for tensor in node.writes
         if earlier.get(tensor) in from_old
         and tensor not in fixed
-        and _can_read(new, tensor)
-        and _can_read(old, earlier[tensor])
+        and can_read(new, tensor)
+        and can_read(old, earlier[tensor])
     ]
 
 
-def _can_read(graph: Graph, tensor: Tensor) -> bool:
+def can_read(graph: Graph, tensor: Tensor) -> bool:
     dtype = analysis_of(graph).type(tensor).dtype
     return (
         not dtype

@@ -2,14 +2,17 @@
 
 import copy
 import math
+import zipfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from surgery.drift.aligning import Sampled
+from surgery.drift.layers import can_read
 from surgery.drift.running import Budget, Comparison
-from surgery.errors import RunError
+from surgery.errors import RunError, SaveError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Tensor
@@ -66,3 +69,29 @@ def values_of(version: Version, name: str, sampled: Sampled | None) -> list[Any]
         )
     runs = observed(version, [tensor], sampled or Sampled.synthetic(version), math.inf)
     return [value for [value] in runs]
+
+
+def save_values(version: Version, folder: Path, sampled: Sampled | None) -> list[Path]:
+    graph, fixed = version.graph, index_of(version.graph).fixed
+    made = (tensor for node in graph.main.nodes for tensor in node.writes)
+    tensors = [tensor for tensor in made if tensor not in fixed and can_read(graph, tensor)]
+    runs, paths = observed(version, tensors, sampled or Sampled.synthetic(version), math.inf), []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise SaveError(f"The folder {str(folder)!r} is not empty. Choose a new one.")
+        for number, values in enumerate(runs):
+            paths.append(folder / f"run_{number}.npz")
+            _write_arrays(paths[-1], {t.name: x for t, x in zip(tensors, values, strict=True)})
+    except OSError as error:
+        raise SaveError(f"Cannot write values to {str(folder)!r}: {error.strerror}.") from None
+    return paths
+
+
+def _write_arrays(path: Path, values: dict[str, Any]) -> None:
+    """np.savez takes names as keywords, so it cannot write a tensor called "file"."""
+    with zipfile.ZipFile(path, "x") as archive:
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, value.astype(str) if value.dtype == object else value)

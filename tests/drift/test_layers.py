@@ -88,3 +88,13 @@ def test_a_random_operator_is_not_blamed(awkward):
 def test_models_that_cannot_run_are_not_said_to_agree(awkward):
     with pytest.raises(surgery.RunError, match="Warp"):
         assert surgery.load(awkward["custom_domain"]).drift().first_divergence
+
+
+def test_all_values_are_saved_and_overwrite_nothing(tmp_path):
+    model = load(TWO_SITES).rename({"a": "file", "b": "/block/b:0"})
+    paths = model.save_values(tmp_path / "values", X)
+    with np.load(paths[4]) as saved:
+        assert list(saved) == ["file", "/block/b:0", "c", "y"]
+        np.testing.assert_allclose(saved["/block/b:0"], hardswish(-X[4:]), atol=1e-6)
+    with pytest.raises(surgery.SaveError, match="not empty"):
+        model.save_values(tmp_path / "values", X)
