@@ -86,3 +86,15 @@ def test_changing_a_returned_value_changes_no_later_answer():
     expected = first.copy()
     first += 1
     np.testing.assert_array_equal(model.values("t4")[0], expected)
+
+
+def test_an_interrupted_run_leaves_the_next_answer_right():
+    def interrupt(before, after):
+        raise KeyboardInterrupt
+
+    x = noise(9, 8)
+    edited = chain(12).using(samples=x).find("Neg")[2].replace("Abs")
+    with pytest.raises(KeyboardInterrupt):
+        edited.drift(metrics={"stop": interrupt})
+    fresh = chain(12).find("Neg")[2].replace("Abs").drift(x)
+    assert edited.drift().to_json() == fresh.to_json()
