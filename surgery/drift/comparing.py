@@ -108,9 +108,9 @@ def _compare_run(
     for old, new in pairs:
         values = run.before[old], run.after[new]
         outputs.append(measure(new.name, *values, run.first_sample))
-        before, after = map(
-            class_scores, values if old in scores and not predictions.rows else (None, None)
-        )
+        if old not in scores or predictions.rows:
+            continue
+        before, after = map(class_scores, values)
         if before is None or after is None or before.shape != after.shape:
             continue
         numbered = class_count in (None, before.shape[1])

@@ -1,11 +1,10 @@
-"""Reasons why equal outputs prove nothing, or unequal ones do not prove drift."""
-
-import dataclasses
+"""Reasons why equal outputs prove nothing."""
 
 import numpy as np
 
 from surgery.drift.layers import paired_layers
 from surgery.drift.metrics import measure
+from surgery.drift.observing import observed
 from surgery.drift.running import Comparison, Run
 from surgery.editing.draft import Draft, constant_node
 from surgery.editing.pairing import Pairing, edited_nodes
@@ -47,15 +46,10 @@ def _is_entered(comparison: Comparison, body: Body) -> bool:
         trap,
     ]
     trapped = Version(Rebuilder(draft).graph(), comparison.edited)
-    outputs = [(tensor, tensor) for tensor, _ in trapped.graph.main.outputs]
-    probe = dataclasses.replace(comparison, baseline=trapped, edited=trapped, baseline_sampled=None)
-
-    def evaluate(run: Run) -> None:
-        for tensor, _ in outputs:
-            run.before[tensor]
-
+    outputs = [tensor for tensor, _ in trapped.graph.main.outputs]
     try:
-        list(probe.each_run(outputs, evaluate, caches=False))
+        for _ in observed(trapped, outputs, comparison.sampled, comparison.budget.samples):
+            pass
     except RunError as error:
         return trap.name in str(error)
     return False

@@ -1,4 +1,4 @@
-"""Reads inner tensors from real runs, for the edits that need to know them."""
+"""Reads inner tensors from real runs."""
 
 import copy
 import math
@@ -22,8 +22,9 @@ CALIBRATION_SAMPLES = 256
 
 
 def observed(
-    version: Version, tensors: Sequence[Tensor], sampled: Sampled, most: float
+    version: Version, tensors: Sequence[Tensor], sampled: Sampled | None, most: float
 ) -> Iterator[list[Any]]:
+    sampled = sampled or Sampled.synthetic(version)
     comparison = Comparison(version, version, sampled, budget=Budget(samples=most))
     pairs = [(tensor, tensor) for tensor in tensors]
     runs = comparison.each_run(
@@ -50,7 +51,7 @@ def observed_type(version: Version, tensor: Tensor, sampled: Sampled | None) -> 
     if index_of(version.graph).defined_in.get(tensor) is not version.graph.main:
         return UNKNOWN
     try:
-        [value] = next(observed(version, [tensor], sampled or Sampled.synthetic(version), 1))
+        [value] = next(observed(version, [tensor], sampled, 1))
     except RunError:
         return UNKNOWN
     return (
@@ -67,7 +68,7 @@ def values_of(version: Version, name: str, sampled: Sampled | None) -> list[Any]
         raise RunError(
             f"{name!r} lives inside {index.scope(body)}. extract() can make a model of that part."
         )
-    runs = observed(version, [tensor], sampled or Sampled.synthetic(version), math.inf)
+    runs = observed(version, [tensor], sampled, math.inf)
     return [value for [value] in runs]
 
 
@@ -75,7 +76,7 @@ def save_values(version: Version, folder: Path, sampled: Sampled | None) -> list
     graph, fixed = version.graph, index_of(version.graph).fixed
     made = (tensor for node in graph.main.nodes for tensor in node.writes)
     tensors = [tensor for tensor in made if tensor not in fixed and can_read(graph, tensor)]
-    runs, paths = observed(version, tensors, sampled or Sampled.synthetic(version), math.inf), []
+    runs, paths = observed(version, tensors, sampled, math.inf), []
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):

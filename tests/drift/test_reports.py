@@ -49,6 +49,13 @@ def test_top_five_and_flips_equal_those_of_numpy(fashion):
     assert drift.top5_agreement == (np.argsort(-after)[:, :5] == top[:, None]).any(axis=1).mean()
 
 
+def test_top_five_accuracy_equals_that_of_numpy(fashion):
+    samples, edited = fashion.samples[:100], fashion.find("HardSwish").replace("Relu")
+    for model, found in zip((fashion, edited), edited.drift(samples).top5_accuracy, strict=True):
+        best = np.argsort(-np.concatenate(model.values("logits", samples)))[:, :5]
+        assert found == (best == np.stack(samples.labels)).any(axis=1).mean()
+
+
 def test_the_interval_is_wilsons(fashion):
     interval = fashion.drift(fashion.samples[:10]).agreement.interval
     assert interval == pytest.approx((0.7225, 1), abs=1e-4)
