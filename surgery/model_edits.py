@@ -16,7 +16,7 @@ from surgery.graph.structure import Graph, Tensor
 from surgery.graph.types import Dim, Type
 from surgery.recorded import recorded
 from surgery.scripting.recording import Call, Verbatim
-from surgery.wording import listed
+from surgery.wording import called, listed
 
 
 class WholeModelEdits(ABC):
@@ -28,7 +28,7 @@ class WholeModelEdits(ABC):
         """Hand a function an onnx-graphsurgeon `Graph` to change, as one checked edit."""
         from surgery.editing.bridge import edit_with  # Slow to import, and seldom needed.
 
-        name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "a function")
+        name = called(function)
         return self._edited(edit_with(self._graph, function), f"Apply {name} through graphsurgeon")
 
     @recorded

@@ -32,7 +32,7 @@ from surgery.runtime.working import progress
 from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
-from surgery.wording import counted, tallied
+from surgery.wording import called, counted, tallied
 
 if TYPE_CHECKING:
     from surgery.model import Model
@@ -214,7 +214,7 @@ class Selection:
             inputs=inputs,
             keep_shared=keep_shared,
         )
-        return self._edit("replace {}", f" with {_named(new)}", edit, change_outputs, calibrate)
+        return self._edit("replace {}", f" with {called(new)}", edit, change_outputs, calibrate)
 
     @recorded
     def remove(
@@ -241,7 +241,7 @@ class Selection:
     ) -> "Model":
         """Put an operator, or what a function builds, on the edge into each node's data input."""
         edit = functools.partial(inserting.insert_before, new=new, attributes=attrs, which=input)
-        return self._edit("insert before {}", f": {_named(new)}", edit, change_outputs, calibrate)
+        return self._edit("insert before {}", f": {called(new)}", edit, change_outputs, calibrate)
 
     @recorded
     def insert_after(
@@ -261,7 +261,7 @@ class Selection:
         edit = functools.partial(
             inserting.insert_after, new=new, attributes=attrs, which=output, readers=readers
         )
-        return self._edit("insert after {}", f": {_named(new)}", edit, change_outputs, calibrate)
+        return self._edit("insert after {}", f": {called(new)}", edit, change_outputs, calibrate)
 
     @recorded
     def set(self, /, *, change_outputs: bool = False, **attrs: Any) -> "Model":
@@ -384,11 +384,3 @@ class Selection:
 
 class _NoSuchSiteError(SurgeryError, IndexError):
     pass
-
-
-def _named(new: Replacement) -> str:
-    return (
-        new
-        if isinstance(new, str)
-        else getattr(new, "__name__", "<lambda>").replace("<lambda>", "a function")
-    )

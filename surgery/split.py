@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from surgery.editing.extracting import extract_tensors
-from surgery.errors import SaveError, TargetError
+from surgery.errors import TargetError
 from surgery.graph.lineage import Feed
 from surgery.graph.problems import problems_of
-from surgery.graph.saving import write_atomically
+from surgery.graph.saving import require_empty, write_atomically
 from surgery.runtime.feeding import batches
 from surgery.runtime.samples import Samples
 from surgery.runtime.sessions import Session
@@ -58,8 +58,7 @@ class Split:
         The folder must be new or empty, so that parts of two splits are never mixed.
         """
         destination = Path(folder).expanduser()
-        if destination.is_file() or (destination.exists() and any(destination.iterdir())):
-            raise SaveError(f"{destination} is not empty. Give a new folder for the parts.")
+        require_empty(destination, "parts")
         files = [
             f"part{at}_{'cpu' if p.device == 'cpu' else 'accelerator'}.onnx"
             for at, p in enumerate(self.parts)

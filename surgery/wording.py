@@ -40,3 +40,9 @@ def in_bytes(count: float) -> str:
 def percentage(share: float) -> str:
     """Only the whole is 100%."""
     return "100%" if share == 1 else f"{min(share, 0.999):.1%}"
+
+
+def called(given: object) -> str:
+    """Name an operator or a function, for a history."""
+    name = given if isinstance(given, str) else getattr(given, "__name__", "<lambda>")
+    return name.replace("<lambda>", "a function")

@@ -15,6 +15,7 @@ from surgery.drift.running import Budget, Comparison
 from surgery.errors import RunError, SaveError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
+from surgery.graph.saving import require_empty
 from surgery.graph.structure import Tensor
 from surgery.graph.types import UNKNOWN, Type, dtype_code
 
@@ -78,9 +79,8 @@ def save_values(version: Version, folder: Path, sampled: Sampled | None) -> list
     tensors = [tensor for tensor in made if tensor not in fixed and can_read(graph, tensor)]
     runs, paths = observed(version, tensors, sampled, math.inf), []
     try:
+        require_empty(folder, "values")
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise SaveError(f"The folder {str(folder)!r} is not empty. Choose a new one.")
         for number, values in enumerate(runs):
             paths.append(folder / f"run_{number}.npz")
             _write_arrays(paths[-1], {t.name: x for t, x in zip(tensors, values, strict=True)})

@@ -91,6 +91,11 @@ def _publish(graph: Graph, path: Path, outside: list[Weight]) -> None:
             fresh.unlink()
 
 
+def require_empty(folder: Path, contents: str) -> None:
+    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
+        raise SaveError(f"{folder} is not empty. Give a new folder for the {contents}.")
+
+
 def write_atomically(path: Path, *chunks: wire.Chunk) -> None:
     temporary = _unused_name(path, "tmp")
     try:
