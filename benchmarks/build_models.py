@@ -45,6 +45,15 @@ EXPORTED = {
     "vit-base": Recipe(
         "google/vit-base-patch16-224", "AutoModelForImageClassification", image(224), ["logits"]
     ),
+    "efficientnet-b0": Recipe(
+        "timm/efficientnet_b0.ra_in1k", "AutoModelForImageClassification", image(224), ["logits"]
+    ),
+    "vit-tiny": Recipe(
+        "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+        "AutoModelForImageClassification",
+        image(224),
+        ["logits"],
+    ),
     "detr": Recipe(
         "facebook/detr-resnet-50",
         "AutoModelForObjectDetection",

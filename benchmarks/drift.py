@@ -6,6 +6,7 @@ exports, opens a session with onnxruntime's defaults, runs the samples and compa
 
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,80 +16,93 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 import onnxruntime
+from drift_cases import Feeds, activation_of, feeds_for, scale_with_graphsurgeon
 
 import surgery
 
-SAMPLES, TOKENS, REPEATS = 8, 128, 3
-ACTIVATIONS = ("HardSwish", "Erf", "Gelu", "Relu", "Clip")
-CASES = ["Lossy, middle", "Lossy, first", "Exact, one", "Exact, all", "First check"]
+REPEATS = 3
+CASES = ["Lossy, middle", "Lossy, first", "Exact, one", "Exact, all", "Sensitivity", "First check"]
 
 
-def feeds_for(proto: onnx.ModelProto) -> list[dict[str, np.ndarray]]:
-    generator = np.random.default_rng(0)
-
-    def value(port: onnx.ValueInfoProto) -> np.ndarray:
-        kind = port.type.tensor_type
-        shape = [dim.dim_value or (TOKENS if at else 1) for at, dim in enumerate(kind.shape.dim)]
-        if kind.elem_type == onnx.TensorProto.FLOAT:
-            return generator.standard_normal(shape, np.float32)
-        return generator.integers(1, 1000 if port.name == "input_ids" else 2, shape)
-
-    return [{port.name: value(port) for port in proto.graph.input} for _ in range(SAMPLES)]
-
-
-def outputs_of(model: bytes | Path, feeds: list[dict[str, np.ndarray]]) -> list[list[np.ndarray]]:
-    session = onnxruntime.InferenceSession(model)
+def outputs_of(model: bytes | Path, feeds: Feeds, folder: str = "") -> list[list[np.ndarray]]:
+    options = onnxruntime.SessionOptions()
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, folder)
+    session = onnxruntime.InferenceSession(model, options)
     return [session.run(None, feed) for feed in feeds]
 
 
-def script_ms(graph: gs.Graph, sites: list[int], factor: float, feeds: list, before: list) -> float:
-    edited = graph.copy()
-    start = time.perf_counter()
-    for at in sites:
-        node = edited.nodes[at]
-        result, node.outputs[0] = node.outputs[0], gs.Variable(f"scaled{at}")
-        constant = gs.Constant(f"factor{at}", np.array(factor, np.float32))
-        edited.nodes.append(gs.Node("Mul", inputs=[node.outputs[0], constant], outputs=[result]))
-    after = outputs_of(gs.export_onnx(edited.cleanup().toposort()).SerializeToString(), feeds)
-    max(np.abs(old[0] - new[0]).max() for old, new in zip(before, after, strict=True))
-    return (time.perf_counter() - start) * 1000
+class Script:
+    """With a `folder`, the weights are written there once and never exported again."""
+
+    def __init__(self, path: Path, feeds: Feeds, folder: str = "") -> None:
+        proto, self.feeds, self.folder = onnx.load(path), feeds, folder
+        if folder:
+            onnx.save(proto, path := Path(folder) / "model.onnx", save_as_external_data=True)
+            proto = onnx.load(path, load_external_data=False)
+        self.graph, self.path = gs.import_onnx(proto), path
+        self.before = outputs_of(path, feeds)
+
+    def edit_ms(self, op: str, sites: slice, factor: float) -> float:
+        edited = self.graph.copy()
+        start = time.perf_counter()
+        scale_with_graphsurgeon(edited, op, sites, factor)
+        model = gs.export_onnx(edited).SerializeToString()
+        after = outputs_of(model, self.feeds, self.folder)
+        max(np.abs(old[0] - new[0]).max() for old, new in zip(self.before, after, strict=True))
+        return (time.perf_counter() - start) * 1000
+
+    def times(self, op: str, edits: list[tuple[slice, float]], count: int) -> list[float]:
+        found = [statistics.median(self.edit_ms(op, *e) for _ in range(REPEATS)) for e in edits]
+        sweep = sum(self.edit_ms(op, slice(at, at + 1), 2) for at in range(count))
+        baseline = median_ms(lambda _: outputs_of(self.path, self.feeds), REPEATS)
+        return [*found, sweep, found[0] + baseline]
 
 
-def times(path: Path) -> list[tuple[float, float]]:
-    """Return the script's time and surgery's for each case. Every edit scales an activation."""
-    proto = onnx.load(path)
-    graph, feeds = gs.import_onnx(proto), feeds_for(proto)
-    op = next(op for op in ACTIVATIONS if any(node.op == op for node in graph.nodes))
-    places = [at for at, node in enumerate(graph.nodes) if node.op == op]
-    middle = slice(len(places) // 2, len(places) // 2 + 1)
-    before, model = outputs_of(path, feeds), surgery.load(path, samples=feeds)
+def times(path: Path) -> list[list[float]]:
+    """Return surgery's time for each case, then the two scripts'. Edits scale an activation."""
+    model = surgery.load(path)
+    model, op = model.using(samples=(feeds := feeds_for(model))), activation_of(model)
+    count = len(model.find(op))
+    middle = slice(count // 2, count // 2 + 1)
+    edits = [(middle, 2), (slice(1), 2), (middle, 1), (slice(None), 1)]
+
+    def check(start: surgery.Model, sites: slice, factor: float) -> None:
+        verdict = start.find(op)[sites].insert_after(lambda op, x: x * factor).drift().verdict
+        assert verdict == ("identical" if factor == 1 else "drifted"), verdict
+
+    def sweep(_: int) -> None:
+        attributes = dict(model.find(op)[0].attrs) if op == "Gelu" else {}
+        model.find(op).sensitivity(lambda o, x: getattr(o, op)(x, **attributes) * 2)
+
     model.drift()
-
-    def case(sites: slice, factor: float) -> tuple[float, float]:
-        def ours(_: int, start: surgery.Model = model) -> None:
-            verdict = start.find(op)[sites].insert_after(lambda op, x: x * factor).drift().verdict
-            assert verdict == ("identical" if factor == 1 else "drifted"), verdict
-
-        runs = [script_ms(graph, places[sites], factor, feeds, before) for _ in range(REPEATS)]
-        return statistics.median(runs), median_ms(ours, REPEATS)
-
-    found = [case(middle, 2), case(slice(1), 2), case(middle, 1), case(slice(None), 1)]
-    fresh = [surgery.load(path, samples=feeds).find(op)[middle] for _ in range(REPEATS)]
-    first = median_ms(lambda at: fresh[at].insert_after(lambda op, x: x * 2).drift(), REPEATS)
-    return [*found, (found[0][0] + median_ms(lambda _: outputs_of(path, feeds), REPEATS), first)]
+    ours = [median_ms(lambda _, edit=edit: check(model, *edit), REPEATS) for edit in edits]
+    ours.append(median_ms(sweep, 1))
+    fresh = [surgery.load(path, samples=feeds) for _ in range(REPEATS)]
+    ours.append(median_ms(lambda at: check(fresh[at], middle, 2), REPEATS))
+    with tempfile.TemporaryDirectory() as folder:
+        return [ours, *(Script(path, feeds, at).times(op, edits, count) for at in ("", folder))]
 
 
 def main() -> None:
-    results = {Path(path).stem: times(Path(path)) for path in sys.argv[1:]}
-    rows = [
-        [name, *(f"{theirs / ours:.1f} ({ours:,.0f} ms)" for theirs, ours in pairs)]
-        for name, pairs in results.items()
-    ]
-    means = [
-        statistics.geometric_mean(theirs / ours for theirs, ours in column)
-        for column in zip(*results.values(), strict=True)
-    ]
-    print_table("Speed-up over the script", ["Model", *CASES], [*rows, ["Geometric mean", *means]])
+    results = {Path(path).stem: np.array(times(Path(path))) for path in sys.argv[1:]}
+    for rival, title in enumerate(["the script", "the script with external weights"], 1):
+        ratios = {name: found[rival] / found[0] for name, found in results.items()}
+        rows = [
+            [
+                name,
+                *(
+                    f"{ratio:.1f} ({ms:,.0f} ms)"
+                    for ratio, ms in zip(row, results[name][0], strict=True)
+                ),
+            ]
+            for name, row in ratios.items()
+        ]
+        means = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
+        print_table(
+            f"Speed-up over {title}", ["Model", *CASES], [*rows, ["Geometric mean", *means]]
+        )
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ from onnx import ModelProto
 
 from surgery import presenting
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import compare
+from surgery.drift.comparing import Settings, compare
 from surgery.drift.observing import save_values, values_of
 from surgery.drift.report import Drift
-from surgery.drift.running import GLANCE
+from surgery.drift.running import GLANCE, UNLIMITED
 from surgery.drift.tasks import Metric
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
@@ -32,7 +32,7 @@ from surgery.scripting.recording import Call, Verbatim
 from surgery.scripting.script import Recorded, write_script
 from surgery.selection import Conditions, Selection
 from surgery.split import Split, split
-from surgery.targets.choosing import TargetLike, find_target
+from surgery.targets.choosing import TargetLike, find_provider, find_target
 from surgery.targets.comparison import TargetComparison, compare_targets
 from surgery.targets.offload import Offload, offload_of
 from surgery.targets.reading import profile_names
@@ -229,17 +229,23 @@ class Model(WholeModelEdits):
         against: "Model | None" = None,
         labels: Any = None,
         metrics: Mapping[str, Metric] | None = None,
+        provider: TargetLike | None = None,
+        executor: Any = None,
     ) -> Drift:
         """Compare this version's numbers with those of `against`, by default the original.
 
         Each of the `metrics` gets one run's outputs by name, before and after, and gives a number.
+        This version runs on `provider`, such as "qnn-htp", and the baseline always on the CPU.
+        `executor` is a Dask client to spread the samples over.
         """
         baseline = _as_model(against, self.original)
         given = self.samples if samples is None else samples
         sampled = own = baseline._sampled
         if given is not None or labels is not None:
             sampled = self._attach(given, labels, baseline._version)
-        return compare(baseline._version, self._version, sampled, own, metrics=metrics)
+        compiler = None if provider is None else find_provider(provider)
+        settings = Settings(sampled, own, UNLIMITED, metrics, compiler, executor)
+        return compare(baseline._version, self._version, settings)
 
     def values(self, tensor: str, samples: Any = None) -> list[Any]:
         """Return the value of any tensor of the main graph, one for each run."""
@@ -306,7 +312,7 @@ class Model(WholeModelEdits):
 
     def _glance(self, baseline: "Model") -> Drift:
         try:
-            return compare(baseline._version, self._version, self._sampled, budget=GLANCE)
+            return compare(baseline._version, self._version, Settings(self._sampled, budget=GLANCE))
         except SurgeryError as error:  # The rest of the display is still worth seeing.
             return Drift(obstacle=str(error))
 

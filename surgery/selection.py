@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from surgery import presenting
+from surgery.drift.comparing import Settings, compare_each
 from surgery.drift.observing import value_ranges
-from surgery.drift.sensitivity import Sensitivity, SiteDrift
+from surgery.drift.sensitivity import Sensitivity
 from surgery.editing import inserting, replacing, setting
 from surgery.editing.committing import commit
 from surgery.editing.decomposed import decomposed_hint, pattern_named
@@ -27,8 +28,6 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Dim
 from surgery.recorded import recorded, target_call
-from surgery.runtime.samples import as_samples
-from surgery.runtime.working import progress
 from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
@@ -278,18 +277,20 @@ class Selection:
         edit = functools.partial(setting.rewire, sources=sources)
         return self._edit("rewire {}", "", edit, change_outputs)
 
-    def sensitivity(self, new: Replacement, /, samples: Any = None, **attrs: Any) -> Sensitivity:
-        """Try `replace(new, **attrs)` at each site alone, and rank the sites by their drift."""
+    def sensitivity(
+        self, new: Replacement, /, samples: Any = None, *, executor: Any = None, **attrs: Any
+    ) -> Sensitivity:
+        """Try `replace(new, **attrs)` at each site alone, and rank the sites by their drift.
+
+        `executor` is a Dask client to spread the samples over.
+        """
         if not self._sites:
             raise EditError(f"There is nothing to try: the selection is empty.{self._why_empty()}")
-        model, sites = self.model, []
-        samples = None if samples is None else as_samples(samples)  # A generator is read once.
-        with progress(len(self), "site") as bar:
-            for at, site in enumerate(self):
-                drift = site.replace(new, **attrs).drift(samples, against=model)
-                sites.append(SiteDrift(at, NodeView(model._graph, self._sites[at].root), drift))
-                bar.update()
-        return Sensitivity.ranked(sites)
+        model = self.model
+        versions = (site.replace(new, **attrs)._version for site in self)
+        settings = Settings(model._own_unless(samples), executor=executor)
+        nodes = [NodeView(model._graph, site.root) for site in self._sites]
+        return Sensitivity.ranked(nodes, compare_each(model._version, versions, settings))
 
     def _edit(
         self,

@@ -15,7 +15,7 @@ from surgery.graph.problems import problems_of
 from surgery.graph.saving import require_empty, write_atomically
 from surgery.runtime.feeding import batches
 from surgery.runtime.samples import Samples
-from surgery.runtime.sessions import Session
+from surgery.runtime.sessions import Session, part_of
 from surgery.targets.offload import offload_of
 from surgery.targets.staging import stages
 from surgery.targets.target import Target
@@ -48,7 +48,7 @@ class Split:
         values: Feed = next(batches(Samples([sample]), graph)).feed
         for part in self.parts:
             outputs = [port.tensor for port in part.model._graph.main.outputs]
-            results = Session(part.model._graph, outputs).run(values)
+            results = Session(part_of(part.model._graph, outputs)).run(values)
             values |= {tensor.id: result for tensor, result in zip(outputs, results, strict=True)}
         return {tensor.name: values[tensor.id] for tensor, _ in graph.main.outputs}
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from surgery.editing.pairing import paired_ports
-from surgery.errors import RunError, SampleError
+from surgery.errors import RunError, SampleError, did_you_mean
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Feed, Version, followed
 from surgery.graph.structure import Graph, Port, Tensor
 from surgery.graph.types import Type, shape_text
 from surgery.runtime.feeding import Batch, batch_size, batches, rebatched
 from surgery.runtime.samples import Samples
-from surgery.runtime.sessions import Session
+from surgery.runtime.sessions import Session, part_of
 from surgery.runtime.synthetic import synthetic_samples
 from surgery.wording import listed
 
@@ -100,9 +100,8 @@ class Feeder:
             if all(key in tensors for key in wanted):
                 outputs = [tensors[key] for key in wanted]
                 if not any(port.tensor in outputs for port in version.graph.main.feeds):
-                    session = Session(
-                        version.graph, outputs, {tensors[k] for k in feed if k in tensors}
-                    )
+                    given = {tensors[key] for key in feed if key in tensors}
+                    session = Session(part_of(version.graph, outputs, given))
                     if all(tensor.id in feed for tensor in session.inputs):
                         return outputs, session
         return None
@@ -217,3 +216,19 @@ def paired_outputs(baseline: Version, edited: Version) -> OutputPairs:
 def _main_tensors(graph: Graph) -> dict[int, Tensor]:
     defined = index_of(graph).defined_in
     return {tensor.id: tensor for tensor, body in defined.items() if body is graph.main}
+
+
+def state_loops(sampled: Sampled, version: Version) -> dict[int, Tensor]:
+    """Return the output of a version that feeds each of its recurrent inputs, by input id."""
+    if not (state := sampled.samples.state):
+        return {}
+    given, feeds = sampled.version.graph.main, version.graph.main.feeds
+    own = {tensor.id for tensor, _ in feeds}
+    inputs = {old.name: new.id for old, new in paired_ports(given.feeds, feeds)}
+    inputs |= {tensor.name: tensor.id for tensor, _ in given.feeds if tensor.id in own}
+    outputs = {old.name: new for old, new in paired_outputs(sampled.version, version).pairs}
+    for name in (
+        output for key, output in state.items() if key in inputs and output not in outputs
+    ):
+        raise SampleError(f"There is no output {name!r} to feed back.{did_you_mean(name, outputs)}")
+    return {inputs[name]: outputs[output] for name, output in state.items() if name in inputs}

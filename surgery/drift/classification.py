@@ -1,5 +1,6 @@
 """Agreement and accuracy, for an output that holds one score per class."""
 
+import itertools
 import math
 import re
 from dataclasses import dataclass, field
@@ -7,13 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surgery.display import Report
 from surgery.errors import SampleError
 from surgery.graph.index import Index
 from surgery.graph.structure import Tensor
 from surgery.graph.types import Array
+from surgery.runtime.feeding import Batch
+from surgery.runtime.thumbnails import thumbnail
 
 _Z_95 = 1.959964
 _MOST_FLIPS_KEPT = 10_000
+_MOST_PICTURES = 24
 _SCORING = {"Softmax", "LogSoftmax", "Gemm", "MatMul", "Conv", "GlobalAveragePool", "ReduceMean"}
 _PASSING = {"Add", "Cast", "DequantizeLinear", "Flatten", "Identity", "QuantizeLinear", "Reshape"}
 _PASSING |= {"Squeeze", "GlobalAveragePool", "ReduceMean"}
@@ -51,6 +56,16 @@ class Flip(NamedTuple):
     label: int | None
 
 
+class Flips(Report, list[Flip]):
+    """The samples whose top class changed. The first few have `pictures`, if they are images."""
+
+    def __init__(self) -> None:
+        self.pictures: dict[int, Array] = {}  # By sample, as bytes in [height, width, channels].
+
+    def __str__(self) -> str:
+        return list.__repr__(self)
+
+
 def class_scores(value: Any) -> Array | None:
     """Return an output as [rows, classes], if it has that form."""
     if (
@@ -80,11 +95,11 @@ class Predictions:
     rows: int = 0
     labelled: int = 0
     hits: dict[tuple[str, int], int] = field(default_factory=dict)
-    flips: list[Flip] = field(default_factory=list)
+    flips: Flips = field(default_factory=Flips)
 
     @staticmethod
-    def of(before: Array, after: Array, labels: Array | None, first_sample: int) -> "Predictions":
-        old, new = _top_class(before), _top_class(after)
+    def of(before: Array, after: Array, batch: Batch, first_sample: int) -> "Predictions":
+        old, new, labels = _top_class(before), _top_class(after), batch.labels
         if labels is not None:
             _check_labels(labels, before)
         found = Predictions(len(old), 0 if labels is None else len(old))
@@ -100,6 +115,11 @@ class Predictions:
         for at in np.flatnonzero(old != new).tolist():
             label = None if labels is None else int(labels[at])
             found.flips.append(Flip(first_sample + at, int(old[at]), int(new[at]), label))
+            if (
+                len(found.flips) <= _MOST_PICTURES
+                and (small := thumbnail(batch.feed, at)) is not None
+            ):
+                found.flips.pictures[first_sample + at] = small
         return found
 
     def merge(self, other: "Predictions") -> None:
@@ -107,6 +127,8 @@ class Predictions:
         self.labelled += other.labelled
         self.hits |= {key: self.hits.get(key, 0) + count for key, count in other.hits.items()}
         self.flips += other.flips[: _MOST_FLIPS_KEPT - len(self.flips)]
+        room = _MOST_PICTURES - len(self.flips.pictures)
+        self.flips.pictures.update(itertools.islice(other.flips.pictures.items(), room))
 
     def agreement(self, k: int) -> Share | None:
         return (

@@ -1,5 +1,7 @@
 """Reasons why equal outputs prove nothing."""
 
+from typing import Any
+
 import numpy as np
 
 from surgery.drift.layers import paired_layers
@@ -15,10 +17,35 @@ from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Body, Node, Tensor
 from surgery.graph.types import Array
+from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
 
+_GLIMPSE = 4096
 
-def unvisited_scope(comparison: Comparison) -> str:
+
+def doubt(comparison: Comparison, lively: list[Tensor]) -> str:
+    """Say why equal outputs prove nothing, if so. `lively` are those that would show a change."""
+    if scope := _unvisited_scope(comparison):
+        return f"No sample enters {scope}, where the edit is. Give samples that do."
+    if node := _hidden_drift(comparison, lively):
+        return (
+            f"The numbers part at {node!r}, and the outputs are too nearly constant on these "
+            "samples to show it. Give samples to which the model responds."
+        )
+    return ""
+
+
+def is_lively(value: Any) -> bool:
+    """Say whether a quarter of the elements are over 1% of the scale away from the median."""
+    if not isinstance(value, np.ndarray) or value.dtype == object or not value.size:
+        return False
+    some = value.ravel()[:: value.size // _GLIMPSE | 1].astype(np.float64)
+    if not (some := some[np.isfinite(some)]).size:
+        return False
+    return bool((np.abs(some - np.median(some)) > 0.01 * np.abs(some).max()).mean() > 0.25)
+
+
+def _unvisited_scope(comparison: Comparison) -> str:
     """Name an edited branch or loop body that no sample enters, if there is one."""
     old, new = comparison.baseline.graph, comparison.edited.graph
     index = index_of(new)
@@ -55,10 +82,13 @@ def _is_entered(comparison: Comparison, body: Body) -> bool:
     return False
 
 
-def drifting_edit(comparison: Comparison) -> NodeView | None:
-    """Return the first changed node whose result is beyond rounding. Other layers are not read."""
+def _hidden_drift(comparison: Comparison, lively: list[Tensor]) -> NodeView | None:
+    """Return the first changed node that feeds no lively output and is beyond rounding."""
     old, new = comparison.baseline.graph, comparison.edited.graph
+    if len(lively) == len(new.main.outputs):
+        return None
     before, after = index_of(old), index_of(new)
+    hidden = set(new.main.nodes).difference(upstream(after, lively))
     same_setting = (old.functions, old.opsets) == (new.functions, new.opsets)
 
     def is_changed(was: Tensor, now: Tensor) -> bool:
@@ -67,11 +97,13 @@ def drifting_edit(comparison: Comparison) -> NodeView | None:
         return not same_setting or node is not before.producer.get(was) or reweighted
 
     layers = paired_layers(comparison, Pairing(comparison.baseline, comparison.edited))
-    pairs = [pair for pair in layers if is_changed(*pair)]
+    pairs = [pair for pair in layers if after.producer[pair[1]] in hidden and is_changed(*pair)]
+    if not pairs:
+        return None
 
     def drifted(run: Run) -> list[int]:
         drifts = (measure("", run.before[was], run.after[now], 0) for was, now in pairs)
         return [at for at, drift in enumerate(drifts) if drift.verdict == "drifted"]
 
-    found = {at for some, _ in comparison.each_run(pairs, drifted, caches=False) for at in some}
+    found = {at for some in comparison.each_run(pairs, drifted) for at in some}
     return NodeView(new, after.producer[pairs[min(found)][1]]) if found else None

@@ -48,12 +48,12 @@ def measure_histogram(comparison: Comparison, name: str) -> Histogram:
     def counts(run: Run) -> Array:
         return np.stack([np.histogram(side, edges)[0] for side in sides(run)])
 
-    runs = comparison.each_run([pairs[name]], extremes, caches=False)
-    if not (ends := [end for some, _ in runs for end in some]):
+    runs = comparison.each_run([pairs[name]], extremes)
+    if not (ends := [end for some in runs for end in some]):
         raise RunError(f"{name!r} holds no finite numbers.")
     edges = np.histogram_bin_edges(ends, _BINS)
     totals = np.zeros((2, _BINS), np.int64)
-    for some, _ in comparison.each_run([pairs[name]], counts, caches=False):
+    for some in comparison.each_run([pairs[name]], counts):
         totals += some
     return Histogram(name, edges, *totals)
 

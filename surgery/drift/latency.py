@@ -5,8 +5,9 @@ import time
 from typing import NamedTuple
 
 from surgery.drift.aligning import paired_feeds
-from surgery.drift.running import Comparison, in_batches
-from surgery.runtime.sessions import Session
+from surgery.drift.running import Comparison
+from surgery.runtime.feeding import batch_size, in_batches
+from surgery.runtime.sessions import Session, part_of
 
 _FEWEST_RUNS, _SECONDS = 5, 0.5
 
@@ -23,8 +24,8 @@ def measure_latency(comparison: Comparison) -> Latency:
     paired, _ = next(paired_feeds(*versions, comparison.sampled, comparison.baseline_sampled))
     sides = [
         (
-            Session(graph, [tensor for tensor, _ in graph.main.outputs], optimised=True),
-            in_batches(graph, feed)[0],
+            Session(part_of(graph, [tensor for tensor, _ in graph.main.outputs]), optimised=True),
+            in_batches(feed, batch_size(graph))[0],
         )
         for graph, feed in ((versions[0].graph, paired.before), (versions[1].graph, paired.after))
     ]

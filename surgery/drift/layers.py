@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from surgery.drift.metrics import TensorDrift, measure
+from surgery.drift.metrics import TensorDrift
 from surgery.drift.randomness import random_tensors
 from surgery.drift.running import Comparison, Run, Side
 from surgery.editing.pairing import Pairing, edited_nodes
@@ -15,7 +15,7 @@ from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph, Tensor
 from surgery.runtime.feeding import batch_size
 from surgery.runtime.segments import can_cross, workspace_of
-from surgery.runtime.sessions import Session
+from surgery.runtime.sessions import Session, part_of
 
 
 @dataclass(repr=False, kw_only=True)
@@ -82,7 +82,7 @@ def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
     layers = {
         after: LayerDrift(after.name, node=NodeView(new, producer[after])) for _, after in pairs
     }
-    regions = _regions(old, new, pairing, pairs)
+    regions = {} if comparison.provider else _regions(old, new, pairing, pairs)
     # A value goes once it has been compared, unless a later segment or a region reads it.
     needed = {
         t for both in regions.values() for region in both for t in region.counterparts.values()
@@ -99,24 +99,20 @@ def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
         found = []
         for before, after in pairs:
             reference = run.before[before]
-            found.append(
-                (after, "", measure(after.name, reference, run.after[after], run.first_sample))
-            )
+            found.append((after, "", run.measure(after.name, reference, run.after[after])))
             if after in regions:
                 own, theirs = regions[after]
                 for part, value in (
                     ("introduced", own.on(run.before)),
                     ("inherited", theirs.on(run.after)),
                 ):
-                    found.append(
-                        (after, part, measure(after.name, reference, value, run.first_sample))
-                    )
+                    found.append((after, part, run.measure(after.name, reference, value)))
             for side, tensor in ((run.before, before), (run.after, after)):
                 if tensor.id not in handed and tensor not in needed:
                     side.forget([tensor])
         return found
 
-    for found, _ in comparison.each_run(pairs, compare, caches=False):
+    for found in comparison.each_run(pairs, compare):
         for tensor, part, drift in found:
             if part and getattr(layers[tensor], part) is None:
                 setattr(layers[tensor], part, TensorDrift(tensor.name))
@@ -148,7 +144,7 @@ def _regions(
 
 
 def _region(graph: Graph, result: Tensor, counterparts: dict[Tensor, Tensor]) -> _Region:
-    session = Session(graph, [result], _AllBut(counterparts, result))
+    session = Session(part_of(graph, [result], _AllBut(counterparts, result)))
     return _Region(session, {tensor.id: counterparts[tensor] for tensor in session.inputs})
 
 

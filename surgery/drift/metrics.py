@@ -15,7 +15,6 @@ _SEVERITY: list[Verdict] = ["identical", "rounding", "inconclusive", "drifted"]
 
 # The largest error that counts as rounding, as a share of the tensor's largest magnitude.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_LIVELY_SPREAD = 0.05
 _BLOCK = 1 << 16  # Elements at a time: they stay in the processor's cache, and sum accurately.
 _SAFE_IN_FLOAT32 = (1e-12, 1e12)  # Magnitudes whose squares neither vanish nor overflow.
 
@@ -29,7 +28,6 @@ class Sums:
     """Over the elements that are finite on both sides."""
 
     count: int = 0
-    total: float = 0.0
     signal: float = 0.0
     noise: float = 0.0
     cross: float = 0.0  # Baseline times error.
@@ -87,13 +85,6 @@ class TensorDrift:
         if self.mismatch or self.max_rel > self.tolerance:
             return "drifted"
         return "inconclusive" if self.cause else "rounding" if self.max_abs else "identical"
-
-    @property
-    def is_lively(self) -> bool:
-        """False if the baseline is nearly constant, or nearly all zero: it would hide a change."""
-        count, total, signal = self.sums.count, self.sums.total, self.sums.signal
-        variance = signal / count - (total / count) ** 2 if count else 0
-        return variance > (_LIVELY_SPREAD * self.scale) ** 2
 
     def merge(self, other: "TensorDrift") -> None:
         if other.max_rel > self.max_rel:
@@ -174,7 +165,6 @@ def _totals(before: Array, after: Array) -> tuple[float, float, Sums]:
             error = after[start : start + _BLOCK] - old
             errors += (error.max(), -error.min())
             scales += (old.max(), -old.min())
-            sums.total += float(old.sum())
             sums.signal += float(old.dot(old))
             sums.noise += float(error.dot(error))
             sums.cross += float(old.dot(error))

@@ -28,10 +28,7 @@ def observed(
     sampled = sampled or Sampled.synthetic(version)
     comparison = Comparison(version, version, sampled, budget=Budget(samples=most))
     pairs = [(tensor, tensor) for tensor in tensors]
-    runs = comparison.each_run(
-        pairs, lambda run: [copy.copy(run.before[t]) for t in tensors], caches=False
-    )
-    return (values for values, _ in runs)
+    return comparison.each_run(pairs, lambda run: [copy.copy(run.before[t]) for t in tensors])
 
 
 def value_ranges(

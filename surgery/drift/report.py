@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from surgery.display import Report
-from surgery.drift.classification import Accuracy, Flip, Predictions, Share
+from surgery.drift.classification import Accuracy, Flips, Predictions, Share
 from surgery.drift.histograms import Histogram, measure_histogram
 from surgery.drift.latency import Latency, measure_latency
 from surgery.drift.layers import LayerDrift, measure_layers
@@ -40,6 +40,7 @@ class Drift(Report):
     checked: int = 0
     available: int = 0
     synthetic: bool = False
+    provider: str = ""  # What ran the edited model, if not the CPU.
     obstacle: str = ""  # What kept some of the comparison from being made.
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
@@ -95,7 +96,7 @@ class Drift(Report):
         return self.predictions.accuracy(5)
 
     @property
-    def flipped(self) -> list[Flip]:
+    def flipped(self) -> Flips:
         """The samples whose top class changed, up to 10,000."""
         return self.predictions.flips
 
@@ -175,9 +176,10 @@ class Drift(Report):
     @property
     def evidence(self) -> str:
         """Which samples the verdict rests on."""
+        samples = counted(self.checked, "synthetic sample" if self.synthetic else "sample")
         if 0 < self.checked < self.available and not self.synthetic:
-            return f"the first {self.checked:,} of {self.available:,} samples"
-        return counted(self.checked, "synthetic sample" if self.synthetic else "sample")
+            samples = f"the first {self.checked:,} of {self.available:,} samples"
+        return f"{samples}, {self.provider} against the CPU" if self.provider else samples
 
     def __str__(self) -> str:
         lines = [f"{self.verdict}, on {self.evidence}", self.cause, *self.notes]

@@ -1,23 +1,27 @@
-"""Runs two versions side by side over the samples, and hands each run to a function."""
+"""Runs versions beside their baseline over the samples, and hands each run to a function."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from surgery.drift.aligning import Paired, Sampled, paired_feeds
-from surgery.errors import RunError
+from surgery.drift.aligning import Paired, Sampled, paired_feeds, state_loops
+from surgery.drift.metrics import TOLERANCES, TensorDrift, measure
+from surgery.errors import RunError, SampleError, SurgeryError
 from surgery.graph.lineage import Feed, Version
-from surgery.graph.structure import Graph, Tensor
+from surgery.graph.structure import Tensor
 from surgery.runtime.evaluation import Evaluation
-from surgery.runtime.feeding import batch_size, row_count
+from surgery.runtime.feeding import Batch, batch_size, in_batches, row_count
+from surgery.runtime.providers import Compiler
 from surgery.runtime.segments import Segment, workspace_of
+from surgery.runtime.sessions import part_of
 from surgery.runtime.working import in_parallel, progress
 
 Result = TypeVar("Result")
+Pairs = Sequence[tuple[Tensor, Tensor]]
 # Later runs cache only their outputs, so that a long set does not push out what edits reuse.
 _RUNS_FULLY_CACHED = 64
 
@@ -34,8 +38,8 @@ GLANCE = Budget(samples=64, seconds=2)
 class Side:
     """One version's values for one run, which is several if its batch size is smaller."""
 
-    def __init__(self, parts: list[Evaluation], paired: Paired) -> None:
-        self.parts, self._batch = parts, paired.batch
+    def __init__(self, parts: list[Evaluation], batch: Batch) -> None:
+        self.parts, self._batch = parts, batch
 
     def __getitem__(self, tensor: Tensor) -> Any:
         try:
@@ -45,9 +49,8 @@ class Side:
             raise RunError(
                 f"{tensor.name!r} has no batch axis, so batch sizes cannot be compared."
             ) from None
-        batched = isinstance(value, np.ndarray) and value.shape[:1] == (
-            row_count(self._batch.feed),
-        )
+        rows = (row_count(self._batch.feed),)
+        batched = isinstance(value, np.ndarray) and value.shape[:1] == rows
         return value[: self._batch.rows] if batched and self._batch.rows else value
 
     def forget(self, tensors: Sequence[Tensor]) -> None:
@@ -58,83 +61,154 @@ class Side:
 class Run(NamedTuple):
     before: Side
     after: Side
-    labels: Any
+    batch: Batch
     first_sample: int
     fingerprint: bytes  # Of the inputs.
+    least_tolerance: float
+
+    def measure(self, name: str, before: Any, after: Any) -> TensorDrift:
+        drift = measure(name, before, after, self.first_sample)
+        drift.tolerance = drift.tolerance and max(drift.tolerance, self.least_tolerance)
+        return drift
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two versions, and the samples to run them on."""
+    """Two versions, and the samples to run them on. The edited one may run on a `provider`."""
 
     baseline: Version
     edited: Version
     sampled: Sampled
     baseline_sampled: Sampled | None = None
     budget: Budget = UNLIMITED
+    provider: Compiler | None = None
 
     def each_run(
-        self,
-        pairs: Sequence[tuple[Tensor, Tensor]],
-        function: Callable[[Run], Result],
-        caches: bool = True,
-    ) -> Iterator[tuple[Result, int]]:
-        """Yield the result of each run in order, with how many samples have been read."""
-        deadline = time.monotonic() + self.budget.seconds
-        graphs = self.baseline.graph, self.edited.graph
-        wanted = [[pair[at] for pair in pairs] for at in range(2)]
-        plans = [
-            workspace_of(v).plan(g, w)
-            for v, g, w in zip((self.baseline, self.edited), graphs, wanted, strict=True)
-        ]
-        outputs = {tensor.id for pair in pairs for tensor in pair} if caches else set()
+        self, pairs: Pairs, function: Callable[[Run], Result], caches: bool = False
+    ) -> Iterator[Result]:
+        """Yield the result of each run, in order."""
+        job = Job[Result](self, [old for old, _ in pairs], caches)
+        job.add(self.edited, [new for _, new in pairs], function)
+        for [result], _ in self.results(job):
+            if isinstance(result, RunError):
+                raise result
+            yield result
 
-        def work(item: tuple[int, int, Paired, int]) -> tuple[Result, int]:
-            number, first_sample, paired, read = item
-            keeps = None if caches and number < _RUNS_FULLY_CACHED else outputs
-            before = _evaluations(graphs[0], plans[0], paired.before, [], keeps)
-            after = _evaluations(
-                graphs[1], plans[1], paired.after, before if caches else [], outputs
-            )
-            inputs = b"".join(part.fingerprint for part in (*before, *after))
-            run = Run(
-                Side(before, paired), Side(after, paired), paired.batch.labels, first_sample, inputs
-            )
-            return function(run), read
-
-        def numbered() -> Iterator[tuple[int, int, Paired, int]]:
-            rows = 0
-            feeds = paired_feeds(self.baseline, self.edited, self.sampled, self.baseline_sampled)
-            for number, (paired, read) in enumerate(feeds):
-                yield number, rows, paired, read
-                rows += paired.batch.rows or (
-                    read - rows if paired.batch.labels is None else len(paired.batch.labels)
-                )
-                if read >= self.budget.samples or time.monotonic() > deadline:
-                    return
-
-        with progress(len(self.sampled.samples), "sample", self.budget == UNLIMITED) as bar:
-            for result, read in in_parallel(work, numbered()):
+    def results(
+        self, job: "Job[Result]", executor: Any = None
+    ) -> Iterator[tuple[list[Result | RunError], int]]:
+        """Yield what each version of a job gives in each run, and how many samples were read."""
+        samples = self.sampled.samples
+        if executor is not None:
+            stream = _on_cluster(executor, job, self._numbered(), self.sampled)
+        else:
+            stream = (map if samples.state else in_parallel)(job, self._numbered())
+        with progress(len(samples), "sample", self.budget == UNLIMITED) as bar:
+            for results, read in stream:
                 bar.update(read - bar.n)
-                yield result, read
+                yield results, read
+
+    def _numbered(self) -> Iterator["_Item"]:
+        rows, deadline = 0, time.monotonic() + self.budget.seconds
+        feeds = paired_feeds(self.baseline, self.edited, self.sampled, self.baseline_sampled)
+        for number, (paired, read) in enumerate(feeds):
+            yield _Item(paired, number, rows, read)
+            labels = paired.batch.labels
+            rows += paired.batch.rows or (read - rows if labels is None else len(labels))
+            if read >= self.budget.samples or time.monotonic() > deadline:
+                return
 
 
-def _evaluations(
-    graph: Graph,
-    plan: list[Segment],
-    feed: Feed,
-    baselines: list[Evaluation],
-    keeps: set[int] | None,
-) -> list[Evaluation]:
-    feeds = in_batches(graph, feed)
-    references: Sequence[Evaluation | None] = (
-        baselines if len(baselines) == len(feeds) else [None] * len(feeds)
-    )
-    return [Evaluation(graph, plan, *pair, keeps) for pair in zip(feeds, references, strict=True)]
+class _Item(NamedTuple):
+    paired: Paired
+    number: int
+    first_sample: int
+    read: int
 
 
-def in_batches(graph: Graph, feed: Feed) -> list[Feed]:
-    size, rows = batch_size(graph), row_count(feed)
-    if not size or rows <= size or rows % size:
-        return [feed]
-    return [{key: x[at : at + size] for key, x in feed.items()} for at in range(0, rows, size)]
+class _Program:
+    """How one version runs. It carries that version's recurrent state from run to run."""
+
+    def __init__(
+        self, version: Version, wanted: list[Tensor], sampled: Sampled, provider: Compiler | None
+    ) -> None:
+        graph = version.graph
+        self._loops, self._batch_size = state_loops(sampled, version), batch_size(graph)
+        self._carried: Feed = {}
+        self.wanted = {tensor.id for tensor in wanted}
+        wanted = list(dict.fromkeys([*wanted, *self._loops.values()]))
+        if provider and wanted:
+            self._plan = [Segment(part_of(graph, wanted, static=True), provider)]
+        else:
+            self._plan = workspace_of(version).plan(graph, wanted)
+
+    def start(
+        self, feed: Feed, baselines: list[Evaluation], keeps: set[int] | None, cuts_off: bool
+    ) -> list[Evaluation]:
+        feeds = in_batches(feed | self._carried, self._batch_size)
+        if self._loops and len(feeds) > 1:
+            raise RunError("Recurrent state cannot be carried across a change of batch size.")
+        references: Sequence[Evaluation | None] = (
+            baselines if len(baselines) == len(feeds) else [None] * len(feeds)
+        )
+        parts = [
+            Evaluation(self._plan, *pair, keeps, cuts_off)
+            for pair in zip(feeds, references, strict=True)
+        ]
+        if self._loops:
+            self._carried = {key: parts[0][output] for key, output in self._loops.items()}
+        return parts
+
+
+class Job(Generic[Result]):
+    """The work of one run: the baseline once, and versions that take the same inputs beside it.
+
+    It holds no more of the models than it runs, and can be sent to another process.
+    """
+
+    def __init__(self, comparison: Comparison, wanted: list[Tensor], caches: bool) -> None:
+        self._sampled, self._provider = comparison.sampled, comparison.provider
+        self._caches = caches
+        self._baseline = _Program(comparison.baseline, wanted, self._sampled, None)
+        self._others: list[tuple[_Program, Callable[[Run], Result]]] = []
+
+    def add(
+        self, version: Version, wanted: list[Tensor], function: Callable[[Run], Result]
+    ) -> None:
+        self._others.append((_Program(version, wanted, self._sampled, self._provider), function))
+
+    def __call__(self, item: _Item) -> tuple[list[Result | RunError], int]:
+        paired, results = item.paired, list[Result | RunError]()
+        keeps = self._baseline.wanted if self._caches else set()
+        early = self._caches and item.number < _RUNS_FULLY_CACHED
+        before = self._baseline.start(paired.before, [], None if early else keeps, False)
+        tolerance = TOLERANCES[self._provider.precision] if self._provider else 0
+        for program, function in self._others:
+            try:
+                keeps = program.wanted if self._caches and len(self._others) == 1 else set()
+                after = program.start(paired.after, before, keeps, self._caches)
+                inputs = b"".join(part.fingerprint for part in (*before, *after))
+                sides = Side(before, paired.batch), Side(after, paired.batch)
+                results.append(
+                    function(Run(*sides, paired.batch, item.first_sample, inputs, tolerance))
+                )
+            except RunError as error:
+                results.append(error)
+        return results, item.read
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sampled"}
+
+
+def _on_cluster(
+    executor: Any, job: Job[Result], items: Iterable[_Item], sampled: Sampled
+) -> Iterator[tuple[list[Result | RunError], int]]:
+    if not hasattr(executor, "register_plugin"):
+        raise SurgeryError(
+            f"executor= takes a dask.distributed Client, not a {type(executor).__name__}."
+        )
+    if sampled.samples.state:
+        raise SampleError("Samples with recurrent state run in order. Leave out executor=.")
+    from surgery.runtime.cluster import on_cluster  # Dask is an extra.
+
+    return on_cluster(executor, job, items, len(sampled.samples))

@@ -36,10 +36,11 @@ class Sensitivity(Report):
     sites: list[SiteDrift]
 
     @staticmethod
-    def ranked(sites: list[SiteDrift]) -> "Sensitivity":
+    def ranked(nodes: list[NodeView], drifts: list[Drift]) -> "Sensitivity":
         def harm(site: SiteDrift) -> tuple[bool, float, float]:
             return site.drift.verdict == "inconclusive", site.damage, site.noise
 
+        sites = map(SiteDrift, range(len(nodes)), nodes, drifts)
         return Sensitivity(sorted(sites, key=harm, reverse=True))
 
     @property

@@ -82,6 +82,9 @@ class Blob:
     def __len__(self) -> int:
         return self._length
 
+    def __reduce__(self) -> tuple[type["Blob"], tuple[bytes]]:
+        return Blob, (self.read(),)
+
     def chunks(self) -> Iterator[bytes]:
         home, offset = self.place
         for start in range(offset, offset + self._length, _CHUNK_BYTES):

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from surgery.graph.lineage import Feed
-from surgery.graph.structure import Graph, Tensor
+from surgery.graph.structure import Tensor
 from surgery.runtime.segments import Segment
 
 Token = bytes
@@ -62,17 +62,20 @@ def token_of(value: Any) -> Token:
 
 
 class Evaluation:
-    """`keeps` holds the ids of the tensors that are worth caching; None stands for all."""
+    """`keeps` holds the ids of the tensors that are worth caching; None stands for all.
+
+    With `cuts_off`, edited segments run at once, to see if they still give the baseline's values.
+    """
 
     def __init__(
         self,
-        graph: Graph,
         plan: Sequence[Segment],
         feed: Feed,
         baseline: "Evaluation | None" = None,
         keeps: set[int] | None = None,
+        cuts_off: bool = True,
     ) -> None:
-        self._graph, self._keeps = graph, keeps
+        self._baseline, self._keeps = baseline, keeps
         self._values: dict[int, Any] = dict(feed)
         self._makers: dict[int, Segment] = {}
         shared = baseline._values if baseline else {}
@@ -86,11 +89,13 @@ class Evaluation:
             stem = xxhash.xxh3_128_digest(b"".join([segment.serial.to_bytes(8), *given]))
             for at, tensor in enumerate(segment.outputs):
                 self.tokens[tensor.id], self._makers[tensor.id] = stem + at.to_bytes(4), segment
-            if baseline and given == [baseline.tokens.get(tensor.id) for tensor in segment.inputs]:
+            if baseline and cuts_off:
                 self._adopt_equal_results(segment, baseline)
 
     def _adopt_equal_results(self, segment: Segment, baseline: "Evaluation") -> None:
         """Where an edited segment gives what the baseline's gave, nothing after it runs again."""
+        if any(self.tokens[t.id] != baseline.tokens.get(t.id) for t in segment.inputs):
+            return
         for tensor in segment.outputs:
             theirs = baseline.tokens.get(tensor.id)
             if theirs not in (None, self.tokens[tensor.id]) and _same_bits(
@@ -101,7 +106,9 @@ class Evaluation:
 
     def __getitem__(self, tensor: Tensor) -> Any:
         if tensor.id not in self._values:
-            cached = CACHE.get(self.tokens[tensor.id])
+            token, baseline = self.tokens[tensor.id], self._baseline
+            shared = baseline and baseline.tokens.get(tensor.id) == token
+            cached = baseline[tensor] if baseline and shared else CACHE.get(token)
             if cached is None:
                 self._run(self._makers[tensor.id])
             else:
@@ -109,9 +116,7 @@ class Evaluation:
         return self._values[tensor.id]
 
     def _run(self, segment: Segment) -> None:
-        results = segment.session(self._graph).run(
-            {tensor.id: self[tensor] for tensor in segment.inputs}
-        )
+        results = segment.run({tensor.id: self[tensor] for tensor in segment.inputs})
         for tensor, value in zip(segment.outputs, results, strict=True):
             self._values[tensor.id] = value
             if self._keeps is None or tensor.id in self._keeps:

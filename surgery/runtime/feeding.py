@@ -8,9 +8,9 @@ from onnx import TensorProto
 
 from surgery.errors import SampleError, did_you_mean
 from surgery.graph.lineage import Feed
-from surgery.graph.structure import Graph, Port
+from surgery.graph.structure import Graph
 from surgery.graph.types import Array, Type, dtype_name, is_float, numpy_dtype, shape_text
-from surgery.runtime.samples import Samples
+from surgery.runtime.samples import Inputs, Samples
 from surgery.runtime.sources import InOrder
 from surgery.wording import listed
 
@@ -28,9 +28,11 @@ def batches(samples: Samples, graph: Graph) -> Iterator[Batch]:
     ports = graph.main.feeds
     size = batch_size(graph)
     inputs = {tensor.name: info.type for tensor, info in ports}
-    for number, (data, labels) in enumerate(samples.read(inputs)):
+    stateless = {name: kind for name, kind in inputs.items() if name not in samples.state}
+    for number, (data, labels) in enumerate(samples.read(stateless)):
         try:
-            named = _by_name(data, graph)
+            state = {name: _at_rest(name, inputs) for name in samples.state}
+            named = {**state, **_by_name(data, list(stateless))}
             feed = {t.id: _fitted(t.name, named[t.name], info.type, size) for t, info in ports}
         except SampleError as error:
             raise SampleError(f"Sample {number} does not fit the model: {error}") from None
@@ -80,9 +82,7 @@ def _stacked(rows: list[Batch], size: int) -> Batch:
     return Batch(feed, np.concatenate(labels) if len(labels) == len(rows) else None, len(rows))
 
 
-def _by_name(data: Any, graph: Graph) -> Mapping[str, Any]:
-    ports: list[Port] = graph.main.feeds
-    names = [port.tensor.name for port in ports]
+def _by_name(data: Any, names: list[str]) -> Mapping[str, Any]:
     if isinstance(data, InOrder):
         if len(data) != len(names):
             raise SampleError(f"it takes {listed(names)}, and the set has {len(data)} inputs.")
@@ -140,3 +140,20 @@ def _with_dtype(name: str, value: Any, dtype: int) -> Array:
         f"the input {name!r} takes {dtype_name(dtype)} and gets {array.dtype.name}. Preprocess it "
         "as in training."
     )
+
+
+def in_batches(feed: Feed, size: int | None) -> list[Feed]:
+    """Split a feed that holds several batches."""
+    rows = row_count(feed)
+    if not size or rows <= size or rows % size:
+        return [feed]
+    return [{key: x[at : at + size] for key, x in feed.items()} for at in range(0, rows, size)]
+
+
+def _at_rest(name: str, inputs: Inputs) -> Array:
+    """Return the state before the first sample."""
+    if name not in inputs:
+        raise SampleError(f"it has no input {name!r} to hold state.{did_you_mean(name, inputs)}")
+    kind = inputs[name]
+    sizes = [dim if isinstance(dim, int) else 1 for dim in kind.shape or ()]
+    return np.zeros(sizes, numpy_dtype(kind.dtype or TensorProto.FLOAT))

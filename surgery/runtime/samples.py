@@ -27,6 +27,9 @@ class Samples:
     `inputs` is an array with a leading sample axis, a dict of such arrays by input name, a list,
     generator or DataLoader with one item per run, a .npy or .npz file, or a folder of ONNX test
     data. `labels` holds the class number of each sample.
+
+    `state` maps inputs to the outputs that feed them in the next run: {"h": "h_next"}. They start
+    as the first sample gives them, or as zeros.
     """
 
     _inputs: Any
@@ -34,7 +37,12 @@ class Samples:
     synthetic = False
     class_count: int | None = None  # Set where class numbers come from sorting their names.
 
-    def __init__(self, inputs: Any, labels: Any = None) -> None:
+    def __init__(
+        self, inputs: Any, labels: Any = None, state: Mapping[str, str] | None = None
+    ) -> None:
+        self.state: Mapping[str, str] = dict(
+            state or (inputs.state if isinstance(inputs, Samples) else {})
+        )
         if isinstance(inputs, str | os.PathLike):
             inputs = read_samples(Path(inputs).expanduser())
         elif isinstance(inputs, Iterable) and not hasattr(inputs, "__getitem__"):
@@ -66,7 +74,8 @@ class Samples:
         """Return one sample's input, or some of the samples with their labels."""
         if not isinstance(key, slice):
             return self._inputs[key]
-        part = Samples(self._inputs[key], None if self.labels is None else self.labels[key])
+        labels = None if self.labels is None else self.labels[key]
+        part = Samples(self._inputs[key], labels, self.state)
         part.class_count = self.class_count
         return part
 

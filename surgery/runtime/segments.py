@@ -7,16 +7,18 @@ import itertools
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from onnx import TensorProto
 
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
-from surgery.graph.lineage import Version
-from surgery.graph.structure import Graph, Node, Tensor
+from surgery.graph.lineage import Feed, Version
+from surgery.graph.structure import Graph, Tensor
 from surgery.graph.types import dtype_name
 from surgery.graph.walking import upstream
-from surgery.runtime.sessions import Session
+from surgery.runtime.providers import Compiler
+from surgery.runtime.sessions import Part, Session, part_of
 
 Cuts = list[list[int]]  # For each segment but the last, the ids of the tensors that it hands on.
 
@@ -30,17 +32,21 @@ _serials = itertools.count()
 class Segment:
     """Its `serial` stands for all that it computes from its inputs."""
 
-    def __init__(self, inputs: list[Tensor], outputs: list[Tensor], nodes: Sequence[Node]) -> None:
-        self.inputs, self.outputs, self.nodes = inputs, outputs, nodes
+    def __init__(self, part: Part, provider: Compiler | None = None) -> None:
+        self._part, self._provider = part, provider
+        self.inputs, self.outputs, self.nodes = part.inputs, part.outputs, part.graph.main.nodes
         self.serial = next(_serials)
         self._session: Session | None = None
         self._lock = threading.Lock()
 
-    def session(self, graph: Graph) -> Session:
+    def run(self, feed: Feed) -> list[Any]:
         with self._lock:
             if self._session is None:
-                self._session = Session(graph, self.outputs, set(self.inputs))
-            return self._session
+                self._session = Session(self._part, self._provider)
+        return self._session.run(feed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Segment, (self._part, self._provider)
 
 
 class Workspace:
@@ -61,7 +67,7 @@ class Workspace:
         setting = (tuple(graph.opsets.items()), graph.functions)
         key = (tuple(nodes), tuple(inputs), tuple(outputs), weights, types, setting)
         with self._lock:
-            segment = self._segments.pop(key, None) or Segment(inputs, outputs, nodes)
+            segment = self._segments.pop(key, None) or Segment(part_of(graph, outputs, given))
             self._segments[key] = segment
             if len(self._segments) > _MOST_KEPT:
                 del self._segments[next(iter(self._segments))]

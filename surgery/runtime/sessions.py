@@ -1,11 +1,12 @@
 """Runs any part of a graph on onnxruntime. Large weights are mapped from disk, never serialised."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnxruntime
 
@@ -21,10 +22,11 @@ from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
 from surgery.graph.types import Type
 from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
+from surgery.runtime.providers import Compiled, Compiler
 
 _FATAL_ONLY = 4
 _INITIALIZERS_NEED_NO_LISTING = 4
-_libraries: dict[Path, None] = {}
+custom_op_libraries: dict[Path, None] = {}
 
 
 class _EncoderById(Encoder):
@@ -37,51 +39,55 @@ class _EncoderById(Encoder):
         return f"node#{node.id}"
 
 
+class Part(NamedTuple):
+    """As much of a graph as some tensors need."""
+
+    graph: Graph
+    outputs: Sequence[Tensor]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [port.tensor for port in self.graph.main.inputs]
+
+
 class Session:
-    """Computes some tensors of the main graph from the model's inputs, or from `given` tensors."""
+    """Computes a part on the CPU, or on a provider. The part keeps the mapped files in place."""
 
     def __init__(
-        self,
-        graph: Graph,
-        outputs: Sequence[Tensor],
-        given: Container[Tensor] = (),
-        *,
-        optimised: bool = False,
+        self, part: Part, provider: Compiler | None = None, *, optimised: bool = False
     ) -> None:
-        for fault in problems_of(graph):
-            if fault.kind != "duplicate name":
-                raise RunError(f"The model cannot run. {fault}")
-        self._index = index_of(graph)
-        part = _part(graph, outputs, given)
-        self.inputs = [port.tensor for port in part.main.inputs]
-        self._encoder = _EncoderById(_locate)
-        self._outputs = [self._encoder.tensor_name(tensor) for tensor in outputs]
-        self._graph = part  # Keeps the mapped files in place.
-        model = encoded_by_id(part)
+        self._part, self.inputs = part, part.inputs
+        self._runtime = provider.provider if provider else "onnxruntime"
+        self._outputs = [_NAMES.tensor_name(tensor) for tensor in part.outputs]
+        model = encoded_by_id(part.graph)
         try:
-            self._session = onnxruntime.InferenceSession(
-                model, _options(optimised), ["CPUExecutionProvider"]
+            self._session = (
+                Compiled(model, provider)
+                if provider
+                else onnxruntime.InferenceSession(
+                    model, _options(optimised), ["CPUExecutionProvider"]
+                )
             )
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise RunError(
-                f"onnxruntime cannot open the model: {in_own_words(self._index, error)}"
-            ) from error
+            raise self._failure("open", error) from error
 
     def run(self, feed: Feed) -> list[Any]:
-        named = {self._encoder.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
+        named = {_NAMES.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
         try:
             return list(self._session.run(self._outputs, named))
         except Exception as error:
-            raise RunError(
-                f"onnxruntime cannot run the model: {in_own_words(self._index, error)}"
-            ) from error
+            raise self._failure("run", error) from error
+
+    def _failure(self, verb: str, error: Exception) -> RunError:
+        cause = in_own_words(Index(self._part.graph), error)
+        return RunError(f"{self._runtime} cannot {verb} the model: {cause}")
 
 
 def encoded_by_id(graph: Graph) -> bytes:
     """Encode a model with ids for names. Its weights are files in `private_folder()`."""
     blobs = [weight.blob for weight in Index(graph).all_weights() if weight.blob is not None]
     make_private(blob for blob in blobs if len(blob) > wire.INLINE_BYTES)
-    return wire.join(_EncoderById(_locate).model(graph))
+    return wire.join(_NAMES.model(graph))
 
 
 def in_own_words(index: Index, message: object) -> str:
@@ -97,17 +103,29 @@ def in_own_words(index: Index, message: object) -> str:
     return " ".join(named.split()).rstrip(".") + "."
 
 
-def _part(graph: Graph, outputs: Sequence[Tensor], given: Container[Tensor]) -> Graph:
+def part_of(
+    graph: Graph, outputs: Sequence[Tensor], given: Container[Tensor] = (), static: bool = False
+) -> Part:
+    """Return what computes some tensors of the main graph from its inputs, or from `given` ones.
+
+    Only a `static` part states its inputs' sizes, which accelerators need.
+    """
+    for fault in problems_of(graph):
+        if fault.kind != "duplicate name":
+            raise RunError(f"The model cannot run. {fault}")
     main, analysis = graph.main, analysis_of(graph)
     nodes = upstream(index_of(graph), outputs, stop_at=given)
     read = dict.fromkeys([*(tensor for node in nodes for tensor in node.reads), *outputs])
     made = {tensor for node in nodes for tensor in node.outputs}
     weights = {t: main.weights[t] for t in read if t in main.weights and t not in given}
     fed = [tensor for tensor in read if tensor not in made and tensor not in weights]
-    inputs = tuple(Port(tensor, Info.of(_loosened(analysis.type(tensor)))) for tensor in fed)
-    body = Body(tuple(nodes), inputs, tuple(map(Port, dict.fromkeys(outputs))), weights)
+    kinds = (
+        analysis.type(tensor) if static else _loosened(analysis.type(tensor)) for tensor in fed
+    )
+    inputs = tuple(map(Port, fed, map(Info.of, kinds)))
+    body = Body(tuple(nodes), inputs, tuple(map(Port, dict.fromkeys(outputs))), weights, id=main.id)
     ir_version = max(graph.ir_version, _INITIALIZERS_NEED_NO_LISTING)
-    return dataclasses.replace(graph, main=body, ir_version=ir_version, rest=b"")
+    return Part(dataclasses.replace(graph, main=body, ir_version=ir_version, rest=b""), outputs)
 
 
 def _loosened(kind: Type) -> Type:
@@ -121,6 +139,9 @@ def _locate(weight: Weight, blob: Blob) -> tuple[str, int] | None:
     return (home.path.name, offset) if mapped and isinstance(home, OpenFile) else None
 
 
+_NAMES = _EncoderById(_locate)
+
+
 def load_custom_ops(library: str | os.PathLike[str]) -> None:
     """Let every later run use the operators of an onnxruntime custom-op library."""
     path = Path(library).expanduser().resolve()
@@ -128,7 +149,7 @@ def load_custom_ops(library: str | os.PathLike[str]) -> None:
         onnxruntime.SessionOptions().register_custom_ops_library(str(path))
     except Exception as error:
         raise RunError(f"Cannot load {str(path)!r} as a custom-op library: {error}") from None
-    _libraries[path] = None
+    custom_op_libraries[path] = None
 
 
 def _options(optimised: bool) -> onnxruntime.SessionOptions:
@@ -137,7 +158,7 @@ def _options(optimised: bool) -> onnxruntime.SessionOptions:
     folder_key = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder_key, str(private_folder()))
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    for library in _libraries:
+    for library in custom_op_libraries:
         options.register_custom_ops_library(str(library))
     if optimised:
         return options
@@ -146,5 +167,14 @@ def _options(optimised: bool) -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.intra_op_num_threads = 1  # Samples run in parallel instead.
     options.enable_mem_pattern = False
-    options.enable_cpu_mem_arena = False  # An arena for each of many sessions would never shrink.
+    _share_one_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     return options
+
+
+@functools.cache
+def _share_one_arena() -> None:
+    """Without an arena, page faults can double a run's time. One per session would hoard memory."""
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))

@@ -77,23 +77,16 @@ class Spool:
         self._lock = threading.Lock()
         self._offsets: list[int] = []
         self.labels: list[Array] = []
-        for item in stream:
+        is_loader = bool(getattr(stream, "batch_size", None))
+        for data, label in (one for item in stream for one in _samples_in(item, is_loader)):
+            self.labels += label
             if len(self._offsets) == _MOST_STREAMED or self._file.tell() > _MOST_STREAMED_BYTES:
                 raise SampleError(
                     f"The samples go on past {_MOST_STREAMED:,} items or "
                     f"{_MOST_STREAMED_BYTES >> 30} GB. Take some with itertools.islice."
                 )
             self._offsets.append(self._file.tell())
-            pickle.dump(self._unlabelled(item), self._file, pickle.HIGHEST_PROTOCOL)
-
-    def _unlabelled(self, item: Any) -> Any:
-        """A DataLoader yields [inputs] or [inputs, labels]."""
-        if isinstance(item, tuple | list) and len(item) in (1, 2) and not np.isscalar(item[0]):
-            self.labels += map(np.array, item[1:])
-            item = item[0]
-        if isinstance(item, Mapping):
-            return {name: _plain(value) for name, value in item.items()}
-        return _plain(item)
+            pickle.dump(data, self._file, pickle.HIGHEST_PROTOCOL)
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -104,6 +97,27 @@ class Spool:
         with self._lock:
             self._file.seek(self._offsets[key])
             return pickle.load(self._file)
+
+
+def _samples_in(item: Any, is_batch: bool) -> list[tuple[Any, list[Array]]]:
+    """A DataLoader yields [inputs] or [inputs, labels], and each row of those is one sample."""
+    labels = []
+    if isinstance(item, tuple | list) and len(item) in (1, 2) and not np.isscalar(item[0]):
+        item, labels = item[0], [np.array(label) for label in item[1:]]
+    named = isinstance(item, Mapping)
+    data = {name: _plain(value) for name, value in item.items()} if named else _plain(item)
+    parts = (*(data.values() if named else [data]), *labels)
+    sizes = {len(part) if getattr(part, "ndim", 0) else 0 for part in parts}
+    if not is_batch or len(sizes) != 1 or sizes == {0}:
+        return [(data, labels)]
+    rows = (slice(at, at + 1) for at in range(sizes.pop()))
+    return [
+        (
+            {name: x[row] for name, x in data.items()} if named else data[row],
+            [x[row] for x in labels],
+        )
+        for row in rows
+    ]
 
 
 def _plain(value: Any) -> Any:

@@ -13,8 +13,9 @@ import onnxruntime
 from surgery.editing.patterns import Pattern
 from surgery.errors import TargetError, did_you_mean
 from surgery.graph.inspection import NodeView
+from surgery.runtime.providers import Compiler
 from surgery.targets.reading import builtin_profile, profile_names, read_profile
-from surgery.targets.target import Compiler, Target
+from surgery.targets.target import Target
 from surgery.wording import listed
 
 TargetLike = str | os.PathLike[str] | Target | Sequence["TargetLike"]
@@ -22,7 +23,7 @@ TargetLike = str | os.PathLike[str] | Target | Sequence["TargetLike"]
 _COMPILERS = {
     # Without a chip, QNN claims operators that it then fails to compile. 57 is the SM8650.
     "qnn-htp": Compiler(
-        "QNN", "onnxruntime_qnn", (("backend_type", "htp"), ("soc_model", "57")), True
+        "QNN", "onnxruntime_qnn", (("backend_type", "htp"), ("soc_model", "57")), True, "float16"
     ),
     "openvino": Compiler("openvino", "openvino"),
 }
@@ -158,3 +159,14 @@ def _entries(given: Any) -> tuple[Any, ...]:
             raise TargetError(f"List operators, names or patterns, not {entry!r}.")
         entries.append(Pattern(entry) if callable(entry) else entry)
     return tuple(entries)
+
+
+def find_provider(given: TargetLike) -> Compiler:
+    """Resolve a target that can run a model."""
+    found = find_target(given)
+    if found.compiler is None:
+        raise TargetError(
+            f"{found.name} is a profile, and cannot run a model. Name one of {listed(_COMPILERS)} "
+            "or an installed onnxruntime provider."
+        )
+    return found.compiler

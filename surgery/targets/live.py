@@ -2,12 +2,7 @@
 
 import dataclasses
 import functools
-import json
 import re
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx import parser
@@ -17,15 +12,13 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.loading import load_graph
 from surgery.graph.problems import problems_of
-from surgery.graph.storage import private_folder
 from surgery.graph.structure import Graph, Info, Node, Port
+from surgery.runtime.providers import Compiled, Compiler
 from surgery.runtime.sessions import encoded_by_id, in_own_words
 from surgery.targets.partitioning import Task, onnxruntime_groups
-from surgery.targets.target import Compiler, Objection, Target
+from surgery.targets.target import Objection, Target
 from surgery.targets.units import units_of
 
-TIME_LIMIT_SECONDS = 1200
-_PROGRAM = Path(__file__).with_name("compiler_process.py")
 # Any working provider takes some of this.
 _KNOWN_GOOD = """<ir_version: 8, opset_import: ["": 17]>
 g (float[1,1,8,8] x) => (float[1,1,8,8] y) <float[1,1,1,1] w = {2}>
@@ -77,35 +70,9 @@ def _answer(graph: Graph, target: Target) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=16)
 def _run(model: bytes, compiler: Compiler) -> dict[str, Any]:
-    # The model lies beside its weights, as readers of external data demand.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        tempfile.NamedTemporaryFile(dir=private_folder(), suffix=".onnx") as file,
-    ):
-        file.write(model)
-        file.flush()
-        exchange = Path(folder) / "exchange.json"
-        exchange.write_text(json.dumps({**compiler._asdict(), "model": file.name}))
-        command = [sys.executable, "-P", str(_PROGRAM), str(exchange)]
-        try:
-            child = subprocess.run(
-                command, capture_output=True, timeout=TIME_LIMIT_SECONDS, cwd=folder
-            )
-        except subprocess.TimeoutExpired:
-            raise TargetError(
-                f"{compiler.provider} took over {TIME_LIMIT_SECONDS} s. Try a part of the model."
-            ) from None
-        answer: dict[str, Any] = json.loads(exchange.read_bytes())
-    log = child.stderr.decode(errors="replace")
-    if ignored := re.search(r"Unrecognized soc_model[^\n\x1b]*", log):  # It then answers for none.
-        raise TargetError(f"{compiler.provider} is misconfigured. {ignored[0]} Correct chip=.")
-    if "model" in answer:
-        last_words = log.strip().rpartition("\n")[2]
-        raise TargetError(
-            f"{compiler.provider} crashed, with status {child.returncode}. {last_words} Your "
-            "models are unharmed; extract() can narrow down the node at fault."
-        )
-    return answer
+    compiled = Compiled(model, compiler)
+    compiled.close()
+    return compiled.answer
 
 
 def _holds(graph: Graph, node: Node, kinds: list[str]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from surgery.editing.patterns import Pattern
 from surgery.graph.inspection import NodeView
+from surgery.runtime.providers import Compiler
 from surgery.targets.conditions import PLACEHOLDER, Conditions, fill_in, in_words
 from surgery.targets.properties import PARTICULAR
 from surgery.targets.subject import UNSETTLED, Subject
@@ -71,15 +72,6 @@ class WholePattern(NamedTuple):
     require: Conditions | None = None
     uncertain_when: Conditions | None = None
     reason: str = ""
-
-
-class Compiler(NamedTuple):
-    """A real compiler to ask: an onnxruntime provider, or OpenVINO."""
-
-    provider: str
-    plugin: str = ""  # The Python package that holds it.
-    options: tuple[tuple[str, str], ...] = ()
-    forms_subgraphs: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """DOT, SVG and HTML of finished reports. Views compute nothing."""
 
 from surgery.display import html_of
+from surgery.drift.classification import Flips
 from surgery.drift.histograms import Histogram
 from surgery.drift.report import Drift, Layers
 from surgery.drift.sensitivity import Sensitivity
@@ -8,7 +9,7 @@ from surgery.editing.diffing import Diff
 from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Offload
 from surgery.views.diff import diff_card
-from surgery.views.drift import drift_card, layers_card
+from surgery.views.drift import drift_card, flips_card, layers_card
 from surgery.views.markup import fragment
 from surgery.views.offload import comparison_card
 from surgery.views.overview import offload_html
@@ -16,6 +17,7 @@ from surgery.views.plots import histogram_card, sensitivity_card
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
+html_of.register(Flips, lambda flips: fragment(flips_card(flips)))
 html_of.register(Offload, offload_html)
 html_of.register(TargetComparison, lambda comparison: fragment(comparison_card(comparison)))
 html_of.register(Layers, lambda layers: fragment(layers_card(layers)))

@@ -1,12 +1,21 @@
 """Shows how far the numbers moved."""
 
+import base64
+import io
+
+from PIL import Image
+
+from surgery.drift.classification import Flip, Flips
 from surgery.drift.metrics import TensorDrift
 from surgery.drift.report import Drift, Layers
+from surgery.graph.types import Array
 from surgery.views.markup import Markup, table, tag
 from surgery.views.plots import depth_plot
+from surgery.wording import counted
 
 _MOST_OUTPUTS = 12
 _MOST_LAYERS = 200
+_MOST_FLIPS = 48
 
 
 def drift_card(drift: Drift, heading: str = "Drift") -> Markup:
@@ -55,3 +64,25 @@ def layers_card(layers: Layers) -> Markup:
         else None
     )
     return tag("div.card.scroll", tag("div.heading", heading), depth_plot([*layers.values()]), grid)
+
+
+def flips_card(flips: Flips) -> Markup:
+    shown = [flip for flip in flips if flip.sample in flips.pictures] or flips[:_MOST_FLIPS]
+    more = f" The first {len(shown)}:" if len(shown) < len(flips) else ""
+    heading = tag(
+        "div.heading", f"{counted(len(flips), 'prediction')} changed.", tag("span.faint", more)
+    )
+    tiles = (_tile(flip, flips.pictures.get(flip.sample)) for flip in shown)
+    return tag("div.card", heading, tag("div.tiles", *tiles))
+
+
+def _tile(flip: Flip, pixels: Array | None) -> Markup:
+    picture = None
+    if pixels is not None:
+        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+        image.save(png := io.BytesIO(), "PNG")
+        source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+        picture = tag("img", src=source, alt=f"sample {flip.sample}")
+    label = "" if flip.label is None else f", label {flip.label}"
+    change = tag("div", tag("b", f"{flip.before} → {flip.after}"))
+    return tag("div.tile", picture, change, tag("div.faint", f"#{flip.sample}{label}"))

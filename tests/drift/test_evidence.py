@@ -64,3 +64,9 @@ def test_large_integers_must_be_equal():
     site = load("g (int64[1,2] x) => (int64[1,2] y) { y = Identity(x) }").find()
     drift = site.replace(lambda op, x: x + 1).drift(np.array([[2**60, 2**61]]))
     assert drift.verdict == "drifted"
+
+
+def test_a_lively_output_does_not_vouch_for_a_silent_one():
+    text = """g (float[1,64] x) => (float[1,64] y, float[1,64] lively) <float gate = {40}> {
+        h = HardSwish(x) shut = Sub(h, gate) y = Relu(shut) lively = Neg(x) }"""
+    assert load(text).find("HardSwish").replace("Relu").drift().verdict == "inconclusive"

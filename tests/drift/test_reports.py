@@ -72,3 +72,11 @@ def test_an_embedding_gets_no_top_one():
         .agreement
         is None
     )
+
+
+def test_flipped_samples_show_their_own_pictures(fashion):
+    flipped = fashion.find("HardSwish").replace("Relu").drift().flipped
+    assert list(flipped.pictures) == [flip.sample for flip in flipped[:24]]
+    sample, picture = next(iter(flipped.pictures.items()))
+    assert np.corrcoef(picture.ravel(), np.ravel(fashion.samples[sample]))[0, 1] > 0.999
+    assert flipped._repr_html_().count("<img") == len(flipped.pictures) > 0

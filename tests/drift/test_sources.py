@@ -94,3 +94,14 @@ def test_synthetic_indices_span_their_table_and_masks_pad_the_end():
     for [mask] in (feed["mask"].tolist() for feed in feeds):
         assert mask == sorted(mask, reverse=True)
         assert sum(mask) >= 16
+
+
+def test_each_row_of_a_loaders_batches_is_a_sample():
+    class Loader:
+        batch_size = 5
+
+        def __iter__(self):
+            return ([X[at : at + 5], X[at : at + 5].argmax(axis=1)] for at in range(0, 12, 5))
+
+    drift = SQUARE.find().insert_before("Neg").drift(Loader())
+    assert (drift.checked, drift.accuracy) == (12, (1, 0))

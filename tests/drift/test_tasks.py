@@ -74,7 +74,7 @@ def test_latency_is_measured_for_both_sides(fashion, awkward):
 
 
 def test_a_custom_operator_runs_once_its_library_is_loaded(monkeypatch):
-    monkeypatch.setattr(sessions, "_libraries", {})
+    monkeypatch.setattr(sessions, "custom_op_libraries", {})
     text = "g (float[1,4] x) => (float[1,4] y) { h = Relu(x) y, p = ai.onnx.contrib.NegPos(h) }"
     edited = load(text, domains={"ai.onnx.contrib": 1}).find("Relu").replace("Neg")
     assert edited.drift().verdict == "inconclusive"

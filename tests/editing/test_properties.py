@@ -4,7 +4,7 @@ from support.models import assert_valid, noise, plain_session, replayed
 from support.random_graphs import edit_sequences, graphs, versions
 
 import surgery
-from surgery.runtime.sessions import Session
+from surgery.runtime.sessions import Session, part_of
 
 
 @given(graphs(), edit_sequences)
@@ -33,7 +33,7 @@ def test_the_saved_file_is_the_model_in_memory(model, sequence):
     values = {"x": noise(2, 4), "z": noise(2, 4, seed=2), "flag": np.array(len(sequence) > 2)}
     main = edited._graph.main
     feed = {tensor: values[tensor.name] for tensor, _ in main.feeds}
-    in_memory = Session(edited._graph, [t for t, _ in main.outputs]).run(
+    in_memory = Session(part_of(edited._graph, [t for t, _ in main.outputs])).run(
         {t.id: x for t, x in feed.items()}
     )
     from_file = plain_session(edited).run(None, {t.name: x for t, x in feed.items()})
