@@ -50,7 +50,6 @@ class TensorDrift:
     tolerance: float = 0.0
     mismatch: str = ""  # A difference that no tolerance excuses.
     elements: int = 0
-    scale: float = 0.0
     sums: Sums = dataclasses.field(default_factory=Sums)
 
     @property
@@ -89,7 +88,7 @@ class TensorDrift:
     def merge(self, other: "TensorDrift") -> None:
         if other.max_rel > self.max_rel:
             self.worst_sample = other.worst_sample
-        for name in ("max_abs", "max_rel", "tolerance", "scale"):
+        for name in ("max_abs", "max_rel", "tolerance"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
         for name in ("nan_mismatches", "inf_mismatches", "elements"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
@@ -121,7 +120,8 @@ def measure(name: str, before: Any, after: Any, sample: int) -> TensorDrift:
     elif before.dtype == object or after.dtype == object:
         drift.mismatch = "" if np.array_equal(before, after) else "its text differs"
     else:
-        _measure_numbers(drift, before.ravel(), after.ravel())
+        flat = before.ravel()
+        _measure_numbers(drift, flat, flat if after is before else after.ravel())
     if drift.mismatch:
         drift.max_abs = drift.max_rel = math.inf
     drift.worst_sample = sample if drift.max_abs else None
@@ -132,6 +132,11 @@ def _measure_numbers(drift: TensorDrift, before: Array, after: Array) -> None:
     drift.tolerance = max(_tolerance(before.dtype), _tolerance(after.dtype))
     drift.elements = before.size
     plain = before.dtype == after.dtype == np.float32
+    if plain and after is before:  # As upstream of an edit: only its power is needed.
+        with np.errstate(all="ignore"):
+            drift.sums = Sums(before.size, float(before.dot(before)))
+        if math.isfinite(drift.sums.signal):
+            return
     found = _totals(before, after) if plain else None
     if found is None or not all(
         x == 0 or _SAFE_IN_FLOAT32[0] < x < _SAFE_IN_FLOAT32[1] for x in found[:2]
@@ -145,11 +150,11 @@ def _measure_numbers(drift: TensorDrift, before: Array, after: Array) -> None:
                 f"{drift.nan_mismatches} NaNs and {drift.inf_mismatches} infinities differ"
             )
         found = _totals(old[finite], new[finite])
-    drift.max_abs, drift.scale, drift.sums = found
+    drift.max_abs, scale, drift.sums = found
     if not drift.max_abs and before.dtype.kind in "iu" and not np.array_equal(before, after):
         drift.max_abs = 1  # Lost in the conversion to float64.
     if drift.max_abs:
-        drift.max_rel = drift.max_abs / drift.scale if drift.scale else math.inf
+        drift.max_rel = drift.max_abs / scale if scale else math.inf
 
 
 def _tolerance(dtype: np.dtype[Any]) -> float:
