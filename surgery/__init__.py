@@ -22,6 +22,8 @@ from surgery.errors import (
     TargetError,
 )
 from surgery.model import Model
+from surgery.rules.library import list_rules
+from surgery.rules.rule import Rule
 from surgery.runtime.images import images
 from surgery.runtime.samples import Samples
 from surgery.runtime.sessions import load_custom_ops
@@ -39,6 +41,7 @@ __all__ = [
     "LoadError",
     "Model",
     "Pattern",
+    "Rule",
     "RunError",
     "SampleError",
     "Samples",
@@ -49,6 +52,7 @@ __all__ = [
     "Workbench",
     "box_agreement",
     "images",
+    "list_rules",
     "load",
     "load_custom_ops",
     "pixel_agreement",

@@ -25,8 +25,10 @@ from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView,
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
-from surgery.model_edits import WholeModelEdits, as_names
+from surgery.model_edits import as_names
+from surgery.model_repairs import Repairs, Rules
 from surgery.recorded import recorded
+from surgery.repair.report import Rewriting
 from surgery.runtime.samples import Samples, as_samples
 from surgery.scripting.recording import Call, Verbatim
 from surgery.scripting.script import Recorded, write_script
@@ -58,7 +60,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(WholeModelEdits):
+class Model(Repairs):
     """One version of a model. Every edit returns a new one and leaves this as it is."""
 
     _version: Version
@@ -68,6 +70,7 @@ class Model(WholeModelEdits):
     _parent: "Model | None" = None
     _description: str = ""
     _call: Call | None = None
+    report: Rewriting | None = None  # If simplify(), fit() or apply() made this version.
 
     def using(
         self, *, target: TargetLike | None = _UNCHANGED, samples: Any = _UNCHANGED
@@ -148,6 +151,11 @@ class Model(WholeModelEdits):
     def between(self, start: str | Sequence[str], end: str | Sequence[str]) -> Selection:
         """Select the nodes on any path from one tensor, or several, to others."""
         return Selection.between(self, as_names(start), as_names(end))
+
+    @recorded
+    def apply(self, rules: Rules) -> "Model":
+        """Apply a rule, or several, wherever they hold. `surgery.list_rules()` has the names."""
+        return Selection.everything(self).apply(rules)
 
     # Lineage
 
@@ -291,6 +299,14 @@ class Model(WholeModelEdits):
     def _edited(self, edited: Edited, description: str) -> Self:
         version = Version(edited.graph, self._version, edited.change)
         return type(self)(version, self.name, self.target, self._sampled, self, description)
+
+    def _repaired(
+        self, version: Version, description: str, report: Any, target: Target | None = None
+    ) -> Self:
+        own = Version(version.graph, version) if version is self._version else version
+        return type(self)(
+            own, self.name, target or self.target, self._sampled, self, description, report=report
+        )
 
     def _recorded_as(self, method: str, *args: Any) -> "Model":
         return self._made_by(Call(None, method, args))

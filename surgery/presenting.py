@@ -25,6 +25,7 @@ def model_html(model: "Model") -> Markup:
             offload_before=parent._offload_if_any(),
             edit=model._description,
             diff=changes,
+            report=model.report,
             drifts=[(heading, model._glance(other)) for heading, other in baselines.items()],
             highlighted=outermost(model._graph, (n.id for n in (*changes.added, *changes.changed))),
         )

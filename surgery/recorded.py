@@ -6,6 +6,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from surgery.editing.decomposed import DECOMPOSED
 from surgery.editing.patterns import Pattern
+from surgery.rules.library import LIBRARY
+from surgery.rules.rule import Rule
 from surgery.scripting.recording import Call, Recorder, Verbatim
 from surgery.targets.target import Target
 
@@ -39,6 +41,8 @@ def recorded(
             if isinstance(value, Target):
                 return target_call(value)
             if isinstance(value, Pattern) and DECOMPOSED.get(value.name) is value:
+                return Verbatim(repr(value.name))
+            if isinstance(value, Rule) and LIBRARY.get(value.name) is value:
                 return Verbatim(repr(value.name))
             scriptable = hasattr(type(value), "_expression")
             return value._expression(self) if scriptable else None

@@ -28,10 +28,14 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Dim
 from surgery.recorded import recorded, target_call
+from surgery.repair.report import Rewriting, applied_in
+from surgery.repair.rewriting import applied_to
+from surgery.rules.library import find_rules
+from surgery.rules.rule import Rule
 from surgery.scripting.recording import Call
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
-from surgery.wording import called, counted, tallied
+from surgery.wording import called, counted, listed, tallied
 
 if TYPE_CHECKING:
     from surgery.model import Model
@@ -276,6 +280,17 @@ class Selection:
         """Make inputs, given by position or name, read other tensors: {input: tensor name}."""
         edit = functools.partial(setting.rewire, sources=sources)
         return self._edit("rewire {}", "", edit, change_outputs)
+
+    @recorded
+    def apply(self, rules: str | Rule | Iterable[str | Rule]) -> "Model":
+        """Apply a rule, or several, wherever they hold and touch a selected node."""
+        model, chosen = self.model, find_rules(rules)
+        trail = applied_to(
+            model._version, chosen, set(self._nodes), self._ranges if model.samples else None
+        )
+        done = applied_in(trail)
+        title = f"Apply {listed(f'{a.rule} to {a.replaced}' for a in done)}"
+        return model._repaired(trail.version, title, Rewriting(title, done, [], None))
 
     def sensitivity(
         self, new: Replacement, /, samples: Any = None, *, executor: Any = None, **attrs: Any

@@ -3,10 +3,8 @@
 from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.schemas import RANDOM
 from surgery.graph.structure import Graph, Node, Tensor
-
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
-_RANDOM |= {"RandomUniformLike"}
 
 
 def random_tensors(graph: Graph) -> dict[Tensor, Node]:
@@ -14,7 +12,7 @@ def random_tensors(graph: Graph) -> dict[Tensor, Node]:
     index = index_of(graph)
     found: dict[Tensor, Node] = {}
     for node in index.nodes.values():
-        if node.op in _RANDOM or (node.op == "Dropout" and _is_training(graph, node)):
+        if node.op in RANDOM or (node.op == "Dropout" and _is_training(graph, node)):
             outer = [tensor for top in index.top_level(node) for tensor in top.writes]
             after = [
                 tensor for later in walking.downstream(index, outer) for tensor in later.writes

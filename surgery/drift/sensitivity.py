@@ -10,6 +10,21 @@ from surgery.graph.inspection import NodeView
 from surgery.wording import columns
 
 
+class Harm(NamedTuple):
+    """Sorts from the harmless to what could not be run."""
+
+    unknown: bool
+    damage: float
+    noise: float
+
+
+def harm_of(drift: Drift) -> Harm:
+    ratios = [10 ** (-output.sqnr_db / 20) for output in drift.outputs.values()]
+    noise = max((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=math.nan)
+    damage = noise if drift.agreement is None else 1 - drift.agreement
+    return Harm(drift.verdict == "inconclusive", damage, noise)
+
+
 class SiteDrift(NamedTuple):
     """`position` is the site's index in the selection."""
 
@@ -20,13 +35,12 @@ class SiteDrift(NamedTuple):
     @property
     def noise(self) -> float:
         """The error's size as a share of the signal's, in the worst output."""
-        ratios = [10 ** (-output.sqnr_db / 20) for output in self.drift.outputs.values()]
-        return max((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=math.nan)
+        return harm_of(self.drift).noise
 
     @property
     def damage(self) -> float:
         """The share of predictions that change or, if there are none, the `noise`."""
-        return self.noise if self.drift.agreement is None else 1 - self.drift.agreement
+        return harm_of(self.drift).damage
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,11 +51,8 @@ class Sensitivity(Report):
 
     @staticmethod
     def ranked(nodes: list[NodeView], drifts: list[Drift]) -> "Sensitivity":
-        def harm(site: SiteDrift) -> tuple[bool, float, float]:
-            return site.drift.verdict == "inconclusive", site.damage, site.noise
-
         sites = map(SiteDrift, range(len(nodes)), nodes, drifts)
-        return Sensitivity(sorted(sites, key=harm, reverse=True))
+        return Sensitivity(sorted(sites, key=lambda site: harm_of(site.drift), reverse=True))
 
     @property
     def evidence(self) -> str:

@@ -1,19 +1,18 @@
 """Builds the nodes that a function such as `lambda op, x: x * op.Sigmoid(x)` describes."""
 
 import dataclasses
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surgery.editing import arguments
 from surgery.editing.draft import Draft
-from surgery.editing.notation import Operand, Operators
+from surgery.editing.notation import Operand, Operators, signature_of
 from surgery.errors import EditError
 from surgery.graph.inference import Inferred, infer
 from surgery.graph.schemas import Schema
 from surgery.graph.structure import Attribute, Body, Info, Node, Reference, Tensor, opset_of
-from surgery.graph.symbolic import Fact
-from surgery.graph.types import Array, Shape, dtype_code, dtype_name
+from surgery.graph.symbolic import Fact, Values
+from surgery.graph.types import Array, Dim, Shape, Type, dtype_code, dtype_name
 from surgery.graph.weights import Weight
 from surgery.wording import counted
 
@@ -32,14 +31,17 @@ class Value(Operand):
         return self.tensor.name
 
     @property
+    def type(self) -> Type:
+        return self._draft.fact(self.tensor).type
+
+    @property
     def shape(self) -> Shape | None:
         """A dim is a size, a name or None. The whole is None if the rank is unknown."""
-        return self._draft.fact(self.tensor).type.shape
+        return self.type.shape
 
     @property
     def dtype(self) -> str | None:
-        dtype = self._draft.fact(self.tensor).type.dtype
-        return dtype_name(dtype) if dtype else None
+        return dtype_name(self.type.dtype) if self.type.dtype else None
 
     @property
     def constant(self) -> Array | None:
@@ -47,8 +49,22 @@ class Value(Operand):
         weight = self._draft.weight_of(self.tensor)
         return None if weight is None else weight.array()
 
+    @property
+    def is_constant(self) -> bool:
+        """Unlike `constant`, this reads no weight."""
+        return self._draft.weight_of(self.tensor) is not None
+
+    @property
+    def known(self) -> Values | None:
+        """For a tensor that holds a shape: its sizes, names of dims, or None for each unknown."""
+        return self._draft.fact(self.tensor).values
+
+    def is_size(self, size: Dim, dim: Dim) -> bool:
+        """Say whether two sizes are surely equal."""
+        return size == dim and (isinstance(size, int) or size in self._draft.index.dim_names)
+
     def __repr__(self) -> str:
-        return f"<{self.name}: {self._draft.fact(self.tensor).type}>"
+        return f"<{self.name}: {self.type}>"
 
 
 class Builder:
@@ -140,7 +156,7 @@ class Builder:
                 f"a function sets its own attributes, so leave out {next(iter(attributes))}=."
             )
         try:
-            inspect.signature(function).bind(self.op, *operands, **named)
+            signature_of(function).bind(self.op, *operands, **named)
         except TypeError as error:
             given = ", ".join(["op", *(getattr(x, "name", "None") for x in operands)])
             raise EditError(f"the function cannot be called with ({given}): {error}.") from None
@@ -150,9 +166,15 @@ class Builder:
         """Add a constant with the array's own dtype."""
         return Value(self, self._constant(array, dtype_code(array.dtype)))
 
+    def stored(self, weight: Weight, name: str) -> Tensor:
+        return self.draft.constant(self._body, weight, name)
+
+    def add(self, nodes: Sequence[Node]) -> None:
+        """Take in nodes that were made elsewhere."""
+        self._nodes += nodes
+
     def _constant(self, array: Array, dtype: int) -> Tensor:
-        weight = Weight.of(arguments.converted(array, dtype))
-        return self.draft.constant(self._body, weight, f"{self._stem}/constant")
+        return self.stored(Weight.of(arguments.converted(array, dtype)), f"{self._stem}/constant")
 
     def _cast_like(self, array: Array, like: Value) -> Tensor:
         if (opset_of(self._opsets, "") or 0) < _CAST_LIKE_OPSET:

@@ -9,7 +9,7 @@ from surgery.errors import EditError
 from surgery.graph.structure import Graph
 from surgery.wording import counted, listed
 
-_TANH_GAIN, _CUBIC_GAIN = math.sqrt(2 / math.pi), 0.044715
+TANH_GAIN, CUBIC_GAIN = math.sqrt(2 / math.pi), 0.044715
 
 
 def _over(op: Any, x: Any, divisor: float) -> Any:
@@ -52,9 +52,9 @@ def _gelu(op: Any, x: Any) -> Any:
 
 def _gelu_tanh(op: Any, x: Any) -> Any:
     square = op.either(x**2, x * x)
-    cubic = op.either(op.either(x**3, square * x) * _CUBIC_GAIN, square * (x * _CUBIC_GAIN))
-    factored = (x * _TANH_GAIN) * (op.either(square * _CUBIC_GAIN, (x * _CUBIC_GAIN) * x) + 1)
-    return _product_over(op, x, op.Tanh(op.either((x + cubic) * _TANH_GAIN, factored)) + 1, 2)
+    cubic = op.either(op.either(x**3, square * x) * CUBIC_GAIN, square * (x * CUBIC_GAIN))
+    factored = (x * TANH_GAIN) * (op.either(square * CUBIC_GAIN, (x * CUBIC_GAIN) * x) + 1)
+    return _product_over(op, x, op.Tanh(op.either((x + cubic) * TANH_GAIN, factored)) + 1, 2)
 
 
 def _layer_norm(op: Any, x: Any, epsilon: Any, scale: Any = None, bias: Any = None) -> Any:

@@ -3,11 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from surgery.errors import EditError
 
 Replacement = str | Callable[..., Any]
+_signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
 
 
 class Operators:
@@ -74,8 +77,17 @@ class Parameters(NamedTuple):
     keywords: list[str]
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Rules are tried thousands of times, and working out a signature is slow."""
+    if not isinstance(function, FunctionType):
+        return inspect.signature(function)
+    if function not in _signatures:
+        _signatures[function] = inspect.signature(function)
+    return _signatures[function]
+
+
 def parameters_of(function: Callable[..., Any]) -> Parameters:
-    found = inspect.signature(function).parameters.values()
+    found = signature_of(function).parameters.values()
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if not positional or (len(found) == 1 and positional[0].name not in ("op", "_op", "_")):
         raise EditError("The function must take `op` first, as in: lambda op, x: op.Relu(x).")

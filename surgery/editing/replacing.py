@@ -36,9 +36,9 @@ def replace(
     if isinstance(replacement, str):
         result = _apply_operator(builder, site, replacement, attributes, chosen)
     else:
-        result = _apply_function(builder, site, replacement, attributes, chosen)
+        result = apply_function(builder, site, replacement, attributes, chosen)
     nodes = builder.finish(result, site.outputs)
-    put_in_place(draft, _unshared(draft, site, keep_shared), nodes)
+    put_in_place(draft, unshared(draft, site, keep_shared), nodes)
 
 
 def put_in_place(draft: Draft, old: Sequence[Node], new: Sequence[Node]) -> None:
@@ -61,10 +61,10 @@ def remove(draft: Draft, site: Site, keep: int | str | None, keep_shared: bool =
         )
     if used:
         draft.bypass(used[0], _surviving_input(draft, site, keep))
-    draft.rewrite(_unshared(draft, site, keep_shared), [])
+    draft.rewrite(unshared(draft, site, keep_shared), [])
 
 
-def _unshared(draft: Draft, site: Site, keep_shared: bool) -> list[Node]:
+def unshared(draft: Draft, site: Site, keep_shared: bool) -> list[Node]:
     """Return the nodes to take out. One that is also needed outside the match stays, if allowed."""
     index, leaving = draft.index, set(site.nodes)
     for node in reversed(site.nodes):
@@ -154,7 +154,7 @@ def _fitting(draft: Draft, site: Site, taker: str, capacity: int) -> list[int]:
     )
 
 
-def _apply_function(
+def apply_function(
     builder: Builder,
     site: Site,
     function: Any,
@@ -169,7 +169,7 @@ def _apply_function(
     known = {name: builder.value(site.inputs[at]) for at, name in enumerate(names)}
     known |= site.settings or {}
     named = {
-        name: known[name] if name in known else _keyword(draft, site, name) for name in keywords
+        name: known[name] if name in known else _keyword(builder, site, name) for name in keywords
     }
     if chosen is None and required and not takes_any and set(required) <= set(names):
         named |= {name: known[name] for name in optional if name in known}
@@ -189,7 +189,8 @@ def _apply_function(
     return builder.call(function, operands, attributes, **named)
 
 
-def _keyword(draft: Draft, site: Site, name: str) -> Any:
-    """A keyword-only parameter gets the old node, or its attribute of that name."""
-    view = NodeView(draft.graph, site.root)
-    return view if name == "node" else view.parameter(name)
+def _keyword(builder: Builder, site: Site, name: str) -> Any:
+    """A keyword-only parameter gets the old node or nodes, or its attribute of that name."""
+    views = [NodeView(builder.draft.graph, node) for node in site.nodes]
+    special = {"node": views[-1], "nodes": views, "builder": builder}
+    return special[name] if name in special else views[-1].parameter(name)

@@ -10,7 +10,7 @@ from surgery.graph import schemas
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.problems import Fault
-from surgery.graph.structure import Body, Graph, Node, Tensor
+from surgery.graph.structure import Body, Graph, Node, Tensor, opset_of
 from surgery.graph.types import Array, Shape, Type, dtype_name
 from surgery.graph.weights import Weight
 from surgery.wording import counted, listed
@@ -62,6 +62,12 @@ class NodeView:
     def domain(self) -> str:
         """Empty for standard operators."""
         return self._node.domain
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard operator set where this node is."""
+        index = index_of(self._graph)
+        return opset_of(index.opsets(index.home(self._node)), "") or 0
 
     @property
     def inputs(self) -> list[str]:

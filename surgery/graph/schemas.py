@@ -15,6 +15,12 @@ Option = defs.OpSchema.FormalParameterOption
 NEWEST = 1 << 20
 COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"}
 COMMUTATIVE |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
+RANDOM |= {"RandomUniformLike"}
+# These work on each element of their first input alone. Any other input is one number.
+POINTWISE = {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "Log"}
+POINTWISE |= {"HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Reciprocal", "Relu"}
+POINTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
 
 # Parameters that were renamed when they became inputs.
 _FORMER_NAMES = {"constant_value": "value", "K": "k"}

@@ -16,6 +16,7 @@ import numpy as np
 # A larger array is kept by reference. If it changes, replaying the script shows that.
 _MOST_BYTES_COPIED = 1 << 26
 _MAX_DEPTH = 30
+_OWN_RECORDS = ("surgery.editing", "surgery.rules")
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 
 
@@ -71,7 +72,7 @@ class Recorder:
             return {key: self.snapshot(item, depth + 1) for key, item in value.items()}
         if isinstance(value, np.ndarray) and value.nbytes <= _MOST_BYTES_COPIED:
             return value.copy()
-        if dataclasses.is_dataclass(value) and type(value).__module__.startswith("surgery.editing"):
+        if dataclasses.is_dataclass(value) and type(value).__module__.startswith(_OWN_RECORDS):
             parts = {
                 f.name: self.snapshot(getattr(value, f.name)) for f in dataclasses.fields(value)
             }

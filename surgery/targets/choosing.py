@@ -42,7 +42,7 @@ def find_target(given: TargetLike) -> Target:
         return given
     if isinstance(given, list | tuple) and given:
         found = [find_target(each) for each in given]
-        order = tuple(part for each in found for part in each.preferred or [each])
+        order = tuple(part for each in found for part in each.devices)
         return (
             order[0]
             if len(order) == 1

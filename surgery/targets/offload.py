@@ -96,6 +96,11 @@ class Offload(Report):
         return sum(map(len, self.subgraphs))
 
     @property
+    def uncapped(self) -> int:
+        """How many subgraphs there would be without the target's limit on their number."""
+        return self._placement.uncapped
+
+    @property
     def total(self) -> int:
         """How many nodes there are."""
         return self.offloaded + len(self.fallback)
@@ -150,13 +155,13 @@ class Offload(Report):
         for at, (nodes, _) in enumerate(causes[:_MOST_CAUSES_RANKED]):
             if self._replace and nodes[0].refused:
                 fixed = self._replace(self._body, {node._node for node in nodes})
-                causes[at] = Cause(nodes, max(0, self._placement.uncapped - fixed.uncapped))
+                causes[at] = Cause(nodes, max(0, self.uncapped - fixed.uncapped))
         return sorted(causes, key=lambda cause: (not cause.nodes[0].refused, -(cause.saves or 0)))
 
     @functools.cached_property
     def nested(self) -> dict[str, "Offload"]:
         """By scope, the bodies of control flow on the CPU, on targets that offload those apart."""
-        separate = any(t.bodies == "separate" for t in self.target.preferred or [self.target])
+        separate = any(t.bodies == "separate" for t in self.target.devices)
         if not separate or self._replace is None:
             return {}
         found: dict[str, Offload] = {}
@@ -171,13 +176,13 @@ class Offload(Report):
     def notes(self) -> list[str]:
         """What concerns the model as a whole."""
         notes = []
-        for target in self.target.preferred or [self.target]:
+        for target in self.target.devices:
             if self.graph.opset > (newest := target.limits.get("opset", self.graph.opset)):
                 notes.append(f"{target.name} reads up to opset {newest}: use to_opset({newest}).")
             if idle := idle_entries(self.graph, (*target.deny, *(target.allow or ()))):
                 notes.append(f"No node matches the listed {listed(map(repr, idle))}.")
-        if self._placement.uncapped > len(self.subgraphs):
-            notes.append(f"Without the limit there would be {self._placement.uncapped} subgraphs.")
+        if self.uncapped > len(self.subgraphs):
+            notes.append(f"Without the limit there would be {self.uncapped} subgraphs.")
         return notes + [f"Inside {scope}: {inner.summary}." for scope, inner in self.nested.items()]
 
     def tidl_options(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Placement:
 
 
 def judges_of(graph: Graph, target: Target) -> list[Judge]:
-    return [Judge(graph, each) for each in target.preferred or [target]]
+    return [Judge(graph, each) for each in target.devices]
 
 
 def place(
@@ -117,3 +117,27 @@ def _within_limit(task: Task, groups: list[Group]) -> list[Group]:
 
 def _by_node(objections: dict[Unit, Objection]) -> dict[Node, Objection]:
     return {node: objection for unit, objection in objections.items() for node in unit.nodes}
+
+
+def objections_of(graph: Graph, target: Target) -> dict[Node, Objection]:
+    """Judge nodes without partitioning them, in every body whose inside matters to the target.
+
+    Of several targets in order of preference, the one that objects least speaks.
+    """
+    index, found = index_of(graph), []
+    for judge in judges_of(graph, target):
+        own, device = dict[Node, Objection](), judge.target
+        for body in index.bodies.values():
+            holder = index.owner.get(body.id)
+            shut = isinstance(holder, Node) and holder.kind not in device.accepts
+            if body is index.main or not (
+                device.compiler or (shut and device.bodies != "separate")
+            ):
+                wholes = (w.nodes for w in judge.wholes.values() if index.home(w.nodes[0]) is body)
+                own |= judge.verdicts(units_of(index, body, wholes))
+        found.append(own)
+    return {
+        node: max((own[node] for own in found), key=lambda objection: objection.uncertain)
+        for node in found[0]
+        if all(node in own for own in found)
+    }

@@ -133,6 +133,18 @@ class Target:
             if any(r.name in particular for r in rules)
         }
 
+    @property
+    def devices(self) -> tuple["Target", ...]:
+        """This target, or those that it lists."""
+        return self.preferred or (self,)
+
+    @functools.cached_property
+    def opset_causes(self) -> set[str]:
+        """The rules and patterns whose verdict depends on the opset."""
+        parts = {name: (r.when, r.unless, r.require) for name, r in self.rules.items()}
+        parts |= {name: (p.require, p.uncertain_when, None) for name, p in self.patterns.items()}
+        return {name for name, own in parts.items() if any(c and "opset" in c.names for c in own)}
+
     def __repr__(self) -> str:
         return f"<target {self.name}>"
 

@@ -6,6 +6,9 @@ from surgery.drift.histograms import Histogram
 from surgery.drift.report import Drift, Layers
 from surgery.drift.sensitivity import Sensitivity
 from surgery.editing.diffing import Diff
+from surgery.repair.report import Rewriting
+from surgery.repair.suggesting import Suggestions
+from surgery.rules.library import RuleList
 from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Offload
 from surgery.views.diff import diff_card
@@ -14,6 +17,7 @@ from surgery.views.markup import fragment
 from surgery.views.offload import comparison_card
 from surgery.views.overview import offload_html
 from surgery.views.plots import histogram_card, sensitivity_card
+from surgery.views.rewriting import left_card, rewriting_card, rules_card, suggestions_card
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
 html_of.register(Drift, lambda drift: fragment(drift_card(drift)))
@@ -23,3 +27,6 @@ html_of.register(TargetComparison, lambda comparison: fragment(comparison_card(c
 html_of.register(Layers, lambda layers: fragment(layers_card(layers)))
 html_of.register(Sensitivity, lambda sensitivity: fragment(sensitivity_card(sensitivity)))
 html_of.register(Histogram, lambda histogram: fragment(histogram_card(histogram)))
+html_of.register(Rewriting, lambda report: fragment(rewriting_card(report), left_card(report)))
+html_of.register(Suggestions, lambda suggestions: fragment(suggestions_card(suggestions)))
+html_of.register(RuleList, lambda rules: fragment(rules_card(rules)))

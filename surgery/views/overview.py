@@ -8,12 +8,14 @@ from surgery.editing.diffing import Diff
 from surgery.errors import LayoutError
 from surgery.graph.problems import problems_of
 from surgery.graph.structure import Graph
+from surgery.repair.report import Rewriting
 from surgery.targets.offload import Offload
 from surgery.views.dot import marks_of, to_dot
 from surgery.views.drift import drift_card
 from surgery.views.layout import lay_out
 from surgery.views.markup import Markup, fragment, tag
 from surgery.views.offload import boundaries_card, offload_card, swatch
+from surgery.views.rewriting import left_card, rewriting_card
 from surgery.wording import counted
 
 _LEGEND = {
@@ -36,6 +38,7 @@ class Overview:
     diff: Diff | None = None
     drifts: Sequence[tuple[str, Drift]] = ()
     highlighted: Collection[int] = ()
+    report: Rewriting | None = None
 
 
 def overview_html(overview: Overview) -> Markup:
@@ -44,7 +47,9 @@ def overview_html(overview: Overview) -> Markup:
     panels = [tag("div.card.error", fault) for fault in faults[:_MOST_FAULTS]]
     if faults[_MOST_FAULTS:]:
         panels.append(tag("div.card.error", f"model.problems lists all {len(faults):,} problems."))
-    if overview.diff is not None:
+    if overview.report:
+        panels.append(rewriting_card(overview.report))
+    elif overview.diff is not None:
         panels.append(tag("div.card", tag("div.heading", overview.edit), overview.diff))
     if offload:
         panels.append(offload_card(offload, overview.offload_before))
@@ -52,6 +57,8 @@ def overview_html(overview: Overview) -> Markup:
         hint = 'No target is set. model.using(target="tidl-9.2") shows what an accelerator takes.'
         panels.append(tag("div.card.faint", hint))
     panels += [drift_card(drift, heading) for heading, drift in overview.drifts]
+    if overview.report and (left := left_card(overview.report)):
+        panels.append(left)
     facts = f" {counted(len(graph.main.nodes), 'node')}, opset {graph.opset}"
     return fragment(
         tag("div.title", overview.title, tag("span.faint", facts)),

@@ -104,11 +104,7 @@ def _convert(draft: Draft, node: Node, source: int, target: int) -> None:
         if target < 9 or (target < 12 and node.attributes[0].name != "value"):
             _convert_constant(draft, node, weight)
         return
-    attributes = {attribute.name: _plain(attribute) for attribute in node.attributes}
-    inputs = [builder.value(tensor) for tensor in node.inputs]
-    used = draft.index.is_used
-    unused = [at for at, tensor in enumerate(node.outputs) if not tensor or not used(tensor)]
-    call = Call(builder, schema, inputs, attributes, len(node.outputs), source, target, unused)
+    call = _call(builder, node, schema, source, target)
     if node.bodies:
         call.inputs += map(builder.value, node.outputs)  # Their types matter as much.
         if adapter := ADAPTERS.get(node.op):
@@ -131,6 +127,20 @@ def _convert(draft: Draft, node: Node, source: int, target: int) -> None:
             draft.update(node, inputs=nodes[0].inputs, attributes=same)
     else:
         put_in_place(draft, [node], nodes)
+
+
+def _call(builder: Builder, node: Node, schema: schemas.Schema, source: int, target: int) -> Call:
+    attributes = {attribute.name: _plain(attribute) for attribute in node.attributes}
+    inputs = [builder.value(tensor) for tensor in node.inputs]
+    used = builder.draft.index.is_used
+    unused = [at for at, tensor in enumerate(node.outputs) if not tensor or not used(tensor)]
+    return Call(builder, schema, inputs, attributes, len(node.outputs), source, target, unused)
+
+
+def by_definition(builder: Builder, node: Node, opset: int) -> Any:
+    """Build a node from the function by which ONNX defines its operator."""
+    schema = schemas.schema_at(node.op, "", opset)
+    return schema and _expanded(_call(builder, node, schema, opset, opset))
 
 
 def _convert_constant(draft: Draft, node: Node, weight: Weight) -> None:

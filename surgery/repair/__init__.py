@@ -1,0 +1,1 @@
+"""Searches that use rules, targets and drift together: simplify() and fit()."""

@@ -1,0 +1,121 @@
+"""Applies approximate rules, as far as the user's budget allows on the user's samples."""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from surgery.drift.aligning import Sampled
+from surgery.drift.comparing import Settings, compare, compare_each
+from surgery.drift.observing import value_ranges
+from surgery.drift.report import Drift
+from surgery.drift.sensitivity import harm_of
+from surgery.errors import EditError, SampleError
+from surgery.graph.lineage import Version
+from surgery.graph.structure import Graph, Tensor
+from surgery.repair.fitting import Fitter
+from surgery.repair.trail import Limits, Trail
+from surgery.rules.applying import Use, uses_of
+from surgery.rules.rule import Rule
+from surgery.targets.target import Target
+from surgery.wording import counted
+
+
+class Allowance(NamedTuple):
+    """The least top-1 agreement, and the largest error as a share of an output's magnitude."""
+
+    min_agreement: float | None = None
+    tolerance: float | None = None
+
+    def require_valid(self, sampled: Sampled | None) -> None:
+        if not 0 <= (self.min_agreement or 0) <= 1 or (self.tolerance or 0) < 0:
+            raise EditError("min_agreement is a share from 0 to 1, and tolerance is not negative.")
+        if sampled is None or sampled.samples.synthetic:
+            raise SampleError(
+                "A budget is measured on real samples. Call using(samples=...) first."
+            )
+
+    def is_met(self, drift: Drift) -> bool:
+        if drift.obstacle or not drift.outputs or any(o.mismatch for o in drift.outputs.values()):
+            return False
+        if self.min_agreement is not None and drift.agreement is None:
+            raise EditError(
+                "No output is a classification, so give tolerance=, not min_agreement=."
+            )
+        close = self.tolerance is None or all(
+            o.max_rel <= self.tolerance for o in drift.outputs.values()
+        )
+        return close and (drift.agreement or 0) >= (self.min_agreement or 0)
+
+
+class Approximator:
+    def __init__(
+        self,
+        target: Target,
+        rules: Sequence[Rule],
+        limits: Limits,
+        sampled: Sampled,
+        allowance: Allowance,
+    ) -> None:
+        self._rules, self._limits = [rule for rule in rules if not rule.exact], limits
+        self._settings, self._allowance = Settings(sampled), allowance
+        self._fitter = Fitter(target, rules, limits, self._ranges)
+        self.notes: list[str] = []
+        self.drift: Drift | None = None  # Of the last trail that was accepted.
+
+    def approximated(self, trail: Trail) -> Trail:
+        """Try each rule at all its sites or, failing that, at the least harmful of them."""
+        self._latest = trail.version
+        requantised = self._fitter.improved(trail)
+        if requantised is not trail and self._accepts(requantised, "rewriting in quantised units"):
+            trail = requantised
+        for rule in self._rules:
+            self._latest = trail.version
+            objections = self._fitter.objections(trail.graph)
+            refused = {node for node, found in objections.items() if not found.uncertain}
+            uses = [
+                use
+                for use in uses_of(trail.graph, [rule], self._limits.allows_site)
+                if not refused.isdisjoint(use.site.nodes)
+            ]
+            if uses and (whole := self._with(trail, uses)) is not trail:
+                accepted = self._accepts(whole, f"{rule.name} at {counted(len(uses), 'site')}")
+                trail = whole if accepted else self._partly(trail, uses)
+        return trail
+
+    def _with(self, trail: Trail, uses: Sequence[Use]) -> Trail:
+        """Return the trail itself unless these uses, and exact rules after them, offload more."""
+        changed = self._fitter.improved(self._fitter.applied(trail, uses))
+        return changed if self._fitter.score(changed).cpu < self._fitter.score(trail).cpu else trail
+
+    def _partly(self, trail: Trail, uses: list[Use]) -> Trail:
+        singly = (self._fitter.applied(trail, [use]).version for use in uses)
+        harms = list(map(harm_of, compare_each(trail.version, singly, self._settings)))
+        ranked = [uses[at] for at in sorted(range(len(uses)), key=harms.__getitem__)]
+        accepted = {0: trail}
+
+        def fails(count: int) -> bool:
+            tried = self._with(trail, ranked[:count])
+            if tried is trail or self._accepts(tried):
+                accepted[count] = tried
+            return count not in accepted
+
+        bisect.bisect_left(range(1, len(uses)), True, key=fails)
+        return accepted[max(accepted)]
+
+    def _accepts(self, trail: Trail, what: str = "") -> bool:
+        drift = compare(trail.start, trail.version, self._settings)
+        if met := self._allowance.is_met(drift):
+            self.drift = drift
+        elif what:
+            error = max((output.max_rel for output in drift.outputs.values()), default=0)
+            cost = (
+                f"an error of {error:.3g}"
+                if self._allowance.min_agreement is None
+                else f"{drift.agreement or 0:.1%} agreement"
+            )
+            self.notes.append(f"Over budget: {what}. {drift.cause or f'It gives {cost}.'}")
+        return met
+
+    def _ranges(self, graph: Graph, tensors: Sequence[Tensor]) -> list[tuple[float, float]]:
+        assert self._settings.sampled
+        return value_ranges(Version(graph, self._latest), tensors, self._settings.sampled)

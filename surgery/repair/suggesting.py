@@ -1,0 +1,117 @@
+"""What could be done about each cause of fallback, without doing it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from surgery.display import Report
+from surgery.editing.requantizing import scheme_at
+from surgery.graph.index import index_of
+from surgery.graph.structure import Graph, Node
+from surgery.repair.pinning import objection_to_free_sizes
+from surgery.repair.planning import Plan, Planner
+from surgery.rules import folding
+from surgery.rules.applying import Use
+from surgery.rules.rule import Rule
+from surgery.targets.offload import Cause, by_cause, offload_of
+from surgery.targets.placing import objections_of
+from surgery.targets.target import Target
+from surgery.wording import listed
+
+
+class Option(NamedTuple):
+    """A `rule` that helps at `count` of a cause's nodes, if the rules in `then` follow it."""
+
+    rule: str
+    exact: bool
+    description: str
+    count: int  # type: ignore[assignment]
+    then: tuple[str, ...] = ()
+    leaves: str = ""  # What would still fall back, or be uncertain.
+
+    @property
+    def sequel(self) -> str:
+        """What else it takes and what is left, in words."""
+        return (f"Then {listed(self.then)}. " * bool(self.then) + self.leaves).strip()
+
+    def __repr__(self) -> str:
+        kind = "exact" if self.exact else "approximate"
+        return f"{self.rule} ({kind}): {self.description} {self.sequel}".strip()
+
+
+class Suggestion(NamedTuple):
+    """The `options` for one `cause`, the best first, and `advice` in words."""
+
+    cause: Cause
+    uncertain: bool
+    options: list[Option]
+    advice: str
+
+
+class Suggestions(Report, list[Suggestion]):
+    """One suggestion for each cause of fallback or doubt."""
+
+    def __str__(self) -> str:
+        lines = []
+        for cause, uncertain, options, advice in self:
+            lines.append(f"{'uncertain' if uncertain else 'CPU fallback'}: {cause}")
+            lines += [f"  {line}" for line in (*options, advice) if line]
+        return "\n".join(lines) or "The target takes every node."
+
+
+def suggestions(
+    graph: Graph, target: Target, rules: Sequence[Rule], after_fit: bool = False
+) -> Suggestions:
+    offload = offload_of(graph, target)
+    causes = [(cause, False) for cause in offload.causes if cause.nodes[0].refused]
+    causes += [(cause, True) for cause in by_cause(offload.uncertain)]
+    if not causes:
+        return Suggestions()
+    plans = sorted(
+        Planner(target, rules).options(graph, objections_of(graph, target)),
+        key=lambda o: o[1].score,
+    )
+    foldable = set(folding.foldable(graph, lambda node: True))
+    is_dynamic = objection_to_free_sizes(graph, target) is not None
+    found = Suggestions()
+    for cause, uncertain in causes:
+        nodes = {node._node for node in cause.nodes}
+        options = _options(graph, nodes, plans)
+        if count := len(nodes & foldable):
+            options.insert(
+                0, Option(folding.FOLDING.name, True, folding.FOLDING.description, count)
+            )
+        found.append(
+            Suggestion(
+                cause, uncertain, options, _advice(options, uncertain, is_dynamic, after_fit)
+            )
+        )
+    return found
+
+
+def _options(graph: Graph, nodes: set[Node], plans: list[tuple[Use, Plan]]) -> list[Option]:
+    options: dict[Rule, Option] = {}
+    for (rule, site), plan in plans:
+        if count := len(nodes.intersection(site.nodes)):
+            leaves = (
+                f"Leaves {listed(dict.fromkeys(plan.refused))} on the CPU." if plan.refused else ""
+            )
+            leaves = leaves or "The result is uncertain." * bool(plan.score.doubts)
+            exact = rule.exact and not scheme_at(index_of(graph), site)
+            then = tuple(later.name for later in plan.rules[1:])
+            option = options.get(rule) or Option(
+                rule.name, exact, rule.description, 0, then, leaves
+            )
+            options[rule] = option._replace(count=option.count + count)
+    return sorted(options.values(), key=lambda option: not option.exact)
+
+
+def _advice(options: list[Option], uncertain: bool, is_dynamic: bool, after_fit: bool) -> str:
+    if is_dynamic:
+        return "The target needs static shapes: give fit(shapes=...), or samples."
+    if options and not options[0].exact:
+        return "These change the numbers. fit(min_agreement=...) or fit(tolerance=...) tries them."
+    if options:
+        return "Left as it is: it is in keep=, or rewriting it would not pay." * after_fit
+    if uncertain:
+        return "No rule has a certain form. Only the vendor's compiler can tell."
+    return "No rule helps. Write a Rule, or cut this part off with extract()."

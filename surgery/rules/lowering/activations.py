@@ -1,0 +1,211 @@
+"""Activations, in each exact form that some target takes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from surgery.editing.building import Value
+from surgery.editing.decomposed import CUBIC_GAIN, DECOMPOSED, TANH_GAIN
+from surgery.graph.inspection import NodeView
+from surgery.rules.forms import affine, dims, numbers, values
+from surgery.rules.rule import FLOATS, Rule, float_rule, need
+
+HARDSWISH = "HardSwish", DECOMPOSED["HardSwish"]
+MISH = "Mish", DECOMPOSED["Mish"]
+# Shifting a value by a bound that is larger than this would round away its last digits.
+_LARGEST_SHIFT = 64
+
+
+def _fusing(name: str, opset: int) -> Rule:
+    pattern = DECOMPOSED[name]
+    assert pattern.fused
+    text = f"The {pattern.stands_for} operator, for the nodes that spell it out."
+    return Rule(
+        f"{name.lower()}-fused",
+        pattern,
+        pattern.fused,
+        description=text,
+        dtypes=FLOATS,
+        opset=opset,
+    )
+
+
+FUSIONS = [
+    _fusing(*entry)
+    for entry in (
+        ("HardSigmoid", 6),
+        ("HardSwish", 14),
+        ("LayerNorm", 17),
+        ("Mish", 18),
+        ("Gelu", 20),
+        ("GeluTanh", 20),
+    )
+]
+
+
+@float_rule(*HARDSWISH)
+def hardswish_as_hardsigmoid(op: Any, x: Value) -> Any:
+    """x * HardSigmoid(x, alpha=1/6)."""
+    return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@float_rule(*HARDSWISH)
+def hardswish_as_relu6(op: Any, x: Value) -> Any:
+    """x * Clip(x + 3, 0, 6) * (1/6)."""
+    return x * op.Clip(x + 3, 0, 6) * (1 / 6)
+
+
+@float_rule("HardSigmoid")
+def hardsigmoid_as_clip(op: Any, x: Value, *, alpha: float, beta: float) -> Any:
+    """Clip(alpha * x + beta, 0, 1)."""
+    return op.Clip(affine(x, alpha, beta), 0, 1)
+
+
+@float_rule("HardSigmoid")
+def hardsigmoid_as_relu6(op: Any, x: Value, *, alpha: float, beta: float) -> Any:
+    """Clip(6 * alpha * x + 6 * beta, 0, 6) * (1/6)."""
+    return op.Clip(affine(x, np.float32(6 * alpha), 6 * beta), 0, 6) * (1 / 6)
+
+
+def _bounds(clip: NodeView) -> tuple[float, float]:
+    """Old opsets spell a missing bound as the largest float."""
+    [low], [high] = numbers(clip, "min", -math.inf), numbers(clip, "max", math.inf)
+    need(low < high)
+    return (-math.inf if low < -3e38 else low), (math.inf if high > 3e38 else high)
+
+
+@float_rule("Clip")
+def clip_as_min_max(op: Any, x: Value, *, node: NodeView) -> Any:
+    """Min(Max(x, min), max)."""
+    low, high = _bounds(node)
+    floored = x if low == -math.inf else op.Max(x, low)
+    return floored if high == math.inf else op.Min(floored, high)
+
+
+@float_rule("Clip")
+def clip_as_relu6(op: Any, x: Value, *, node: NodeView) -> Any:
+    """Scale the range to 0 to 6, clip, and scale back."""
+    low, high = _bounds(node)
+    need(max(-low, high) <= _LARGEST_SHIFT and (low, high) != (0, 6))
+    gain = 6 / (high - low)
+    return affine(op.Clip(affine(affine(x, 1, -low), gain), 0, 6), 1 / gain, low)
+
+
+@float_rule("Clip")
+def clip_as_relus(op: Any, x: Value, *, node: NodeView) -> Any:
+    """One Relu for each bound."""
+    low, high = _bounds(node)
+    need(all(abs(bound) <= _LARGEST_SHIFT for bound in (low, high) if math.isfinite(bound)))
+    if low > -math.inf:
+        x = affine(op.Relu(affine(x, 1, -low)), 1, low)
+    return x if high == math.inf else affine(op.Relu(affine(x, -1, high)), -1, high)
+
+
+@float_rule("Relu")
+def relu_as_max(op: Any, x: Value) -> Any:
+    """Max(x, 0)."""
+    return op.Max(x, 0)
+
+
+@float_rule("LeakyRelu")
+def leakyrelu_as_prelu(op: Any, x: Value, *, alpha: float) -> Any:
+    """PRelu with one slope."""
+    return op.PRelu(x, [alpha] if dims(x) else alpha)
+
+
+@float_rule("LeakyRelu")
+def leakyrelu_as_relus(op: Any, x: Value, *, alpha: float) -> Any:
+    """Relu(x) - alpha * Relu(-x)."""
+    return op.Relu(x) + op.Relu(x * -1) * -alpha
+
+
+@float_rule("PRelu")
+def prelu_as_leakyrelu(op: Any, x: Value, slope: Value) -> Any:
+    """LeakyRelu, if all slopes are equal."""
+    need(np.unique(values(slope)).size == 1)
+    return op.LeakyRelu(x, alpha=values(slope).flat[0])
+
+
+@float_rule("PRelu")
+def prelu_as_relus(op: Any, x: Value, slope: Value) -> Any:
+    """Relu(x) - slope * Relu(-x)."""
+    return op.Relu(x) + op.Relu(x * -1) * (slope * -1)
+
+
+def gelu_by_erf(op: Any, x: Value) -> Any:
+    """Compilers that lack Erf recognise it in just this order."""
+    return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+def gelu_by_tanh(op: Any, x: Value) -> Any:
+    return x * (op.Tanh(x * (x * x * (TANH_GAIN * CUBIC_GAIN) + TANH_GAIN)) + 1) * 0.5
+
+
+@float_rule("Gelu", DECOMPOSED["Gelu"])
+def gelu_as_erf(op: Any, x: Value, *, approximate: str | None) -> Any:
+    """x * (Erf(x / √2) + 1) * 0.5, in the order that compilers recognise."""
+    need(approximate != "tanh")
+    return gelu_by_erf(op, x)
+
+
+@float_rule("Gelu", DECOMPOSED["GeluTanh"])
+def gelutanh_as_tanh(op: Any, x: Value, *, approximate: str | None) -> Any:
+    """The tanh form of Gelu, in Mul, Add and Tanh."""
+    need(approximate != "none")
+    return gelu_by_tanh(op, x)
+
+
+@float_rule(*MISH)
+def mish_as_softplus(op: Any, x: Value) -> Any:
+    """x * Tanh(Softplus(x))."""
+    return x * op.Tanh(op.Softplus(x))
+
+
+@float_rule("Softplus")
+def softplus_as_log(op: Any, x: Value) -> Any:
+    """Relu(x) + Log(1 + Exp(-|x|)), which cannot overflow."""
+    return op.Relu(x) + op.Log(op.Exp(op.Abs(x) * -1) + 1)
+
+
+@float_rule("Swish")
+def swish_as_sigmoid(op: Any, x: Value, *, alpha: float) -> Any:
+    """x * Sigmoid(alpha * x)."""
+    return x * op.Sigmoid(affine(x, alpha))
+
+
+@float_rule("Sigmoid")
+def sigmoid_as_tanh(op: Any, x: Value) -> Any:
+    """Tanh(x / 2) / 2 + 1/2."""
+    return affine(op.Tanh(x * 0.5), 0.5, 0.5)
+
+
+@float_rule("Tanh")
+def tanh_as_sigmoid(op: Any, x: Value) -> Any:
+    """2 * Sigmoid(2 * x) - 1."""
+    return affine(op.Sigmoid(x * 2), 2, -1)
+
+
+@float_rule("Elu")
+def elu_as_exp(op: Any, x: Value, *, alpha: float) -> Any:
+    """Relu(x) + alpha * (Exp(-Relu(-x)) - 1)."""
+    return op.Relu(x) + affine(op.Exp(op.Relu(x * -1) * -1), alpha, -alpha)
+
+
+@float_rule("Selu")
+def selu_as_elu(op: Any, x: Value, *, alpha: float, gamma: float) -> Any:
+    """gamma * Elu(x)."""
+    return op.Elu(x, alpha=alpha) * gamma
+
+
+@float_rule("Celu")
+def celu_as_elu(op: Any, x: Value, *, alpha: float) -> Any:
+    """alpha * Elu(x / alpha)."""
+    need(alpha > 0)
+    return affine(op.Elu(affine(x, 1 / alpha)), alpha)
+
+
+@float_rule("Softsign")
+def softsign_as_div(op: Any, x: Value) -> Any:
+    """x / (|x| + 1)."""
+    return x / (op.Abs(x) + 1)

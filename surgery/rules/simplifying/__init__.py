@@ -1,0 +1,1 @@
+"""Rules that leave fewer or plainer nodes, whatever the target."""
