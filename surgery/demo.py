@@ -7,22 +7,18 @@ from surgery.bundled import sample_model
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Swap HardSwish in a trained model, two ways.")
+    parser = argparse.ArgumentParser(description="Fit a model to TIDL, by hand and by fit().")
     parser.add_argument("folder", type=Path, nargs="?", default=Path("build/demo"))
     folder = parser.parse_args().folder
 
     model = sample_model("fashion", target="tidl-9.2")
     print(f"As trained\n{model.offload()}")
-    hardswish = model.find("HardSwish")
-    swaps = {
-        "relu": ("Relu", hardswish.replace("Relu")),
-        "exact": (
-            "x * HardSigmoid(x, alpha=1/6)",
-            hardswish.replace(lambda op, x: x * op.HardSigmoid(x, alpha=1 / 6)),
-        ),
+    versions = {
+        "relu": ("HardSwish → Relu", model.find("HardSwish").replace("Relu")),
+        "fitted": ("fit()", model.fit()),
     }
-    for name, (formula, edited) in swaps.items():
-        print(f"\nHardSwish → {formula}\n{edited.offload()}\ndrift: {edited.drift()}")
+    for name, (title, edited) in versions.items():
+        print(f"\n{title}\n{edited.report or edited.offload()}\ndrift: {edited.drift()}")
         saved = edited.save(folder / f"{name}.onnx")
         saved.with_suffix(".html").write_text(edited.to_html(), encoding="utf-8")
         print(f"Wrote {saved} and {saved.with_suffix('.html')}")

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
 
+from surgery.drift.comparing import Settings, compare
 from surgery.editing.finding import Names
 from surgery.editing.resizing import Sizes
 from surgery.errors import EditError
@@ -78,7 +79,13 @@ class Repairs(WholeModelEdits, ABC):
             fitters.append(Fitter(device, library, limits))
             return fitters[-1].fitted(Trail.at(start))
 
-        trail, limits, drift, faults = checked(search, Limits.of(start.graph, keep), self._sampled)
+        def is_in_budget(trail: Trail) -> bool:
+            return has_budget and allowance.is_met(
+                compare(start, trail.version, Settings(self._sampled))
+            )
+
+        limits = Limits.of(start.graph, keep)
+        trail, limits, drift, faults = checked(search, limits, self._sampled, is_in_budget)
         notes += [*_conversion(start, trail), *fitters[-1].notes, *faults]
         if has_budget and self._sampled:
             approximator = Approximator(device, library, limits, self._sampled, allowance)

@@ -81,12 +81,12 @@ def test_print_lists_shapes_and_placement(tiny):
     assert "Conv conv2 mixed float32[1,16,14,14] subgraph 2" in rows
 
 
-def test_the_demo_prints_both_swaps_and_writes_reports(tmp_path):
+def test_the_demo_prints_the_swap_and_the_fit_and_writes_reports(tmp_path):
     command = [sys.executable, "-m", "surgery.demo", tmp_path]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.index("6 subgraphs") < printed.index("drifted") < printed.index("identical")
     assert "<svg" in (tmp_path / "relu.html").read_text(encoding="utf-8")
-    assert len(onnx.load(tmp_path / "exact.onnx").graph.node) == 41
+    assert len(onnx.load(tmp_path / "fitted.onnx").graph.node) == 42
 
 
 def test_importing_turns_telemetry_off_unless_the_user_chose():

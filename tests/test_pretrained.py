@@ -90,3 +90,23 @@ def test_minilm_on_the_real_qualcomm_compiler_splits_and_runs(minilm):
     feed = {port.name: np.ones((1, 16), np.int64) for port in pinned.inputs}
     whole, parts = (pinned.split(target).run(feed) for target in ("tensorrt", "qnn-htp"))
     np.testing.assert_array_equal(parts["last_hidden_state"], whole["last_hidden_state"])
+
+
+def test_minilm_fits_the_real_qualcomm_compiler_whole(minilm):
+    fitted = minilm.fit("qnn-htp", shapes={"batch_size": 1, "sequence_length": 16})
+    offload = fitted.offload()
+    assert (len(offload.subgraphs), offload.fallback, offload.uncertain) == (1, [], [])
+    assert fitted.drift().verdict in ("identical", "rounding")
+    assert fitted.drift(provider="qnn-htp").outputs["last_hidden_state"].cosine > 0.999
+
+
+def test_simplify_folds_a_resnets_batch_norms():
+    simple = resnet("timm/resnet18.a1_in1k").simplify()
+    assert (len(simple.nodes), simple.drift().verdict) == (49, "rounding")
+
+
+def test_simplified_minilm_still_takes_any_size(minilm):
+    feed = {port.name: np.ones((3, 7), np.int64) for port in minilm.inputs}
+    simple = minilm.simplify()
+    assert len(simple.nodes) < len(minilm.nodes) * 0.55
+    assert simple.drift([feed]).verdict in ("identical", "rounding")

@@ -11,7 +11,7 @@ import xxhash
 from surgery.drift import evidence
 from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
-from surgery.drift.metrics import TensorDrift
+from surgery.drift.metrics import TensorDrift, least_scale
 from surgery.drift.randomness import random_tensors
 from surgery.drift.report import Drift
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Job, Pairs, Run
@@ -128,7 +128,10 @@ class _Tally:
         index, samples = index_of(self.comparison.baseline.graph), self.comparison.sampled.samples
         labelled = samples.labels is not None
         scores = {old for old, _ in self.pairs if labelled or looks_like_scores(index, old)}
-        return functools.partial(_compare_run, self.pairs, scores, samples.class_count, metrics)
+        floors = [least_scale(index, old) for old, _ in self.pairs]
+        return functools.partial(
+            _compare_run, self.pairs, floors, scores, samples.class_count, metrics
+        )
 
     def add(self, partial: _Partial | RunError, read: int) -> None:
         drift = self._drift
@@ -169,6 +172,7 @@ class _Tally:
 
 def _compare_run(
     pairs: Pairs,
+    floors: list[float],
     scores: set[Tensor],
     class_count: int | None,
     metrics: Mapping[str, Metric],
@@ -176,10 +180,10 @@ def _compare_run(
 ) -> _Partial:
     """The first output that is a classification is scored."""
     outputs, lively, predictions, note = [], set(), Predictions(), ""
-    for old, new in pairs:
+    for (old, new), floor in zip(pairs, floors, strict=True):
         values = run.before[old], run.after[new]
-        outputs.append(run.measure(new.name, *values))
-        if outputs[-1].verdict != "drifted" and evidence.is_lively(values[0]):
+        outputs.append(run.measure(new.name, *values, floor))
+        if outputs[-1].verdict != "drifted" and evidence.is_lively(values[0], floor):
             lively.add(new.name)
         if old not in scores or predictions.rows:
             continue

@@ -35,14 +35,16 @@ def doubt(comparison: Comparison, lively: list[Tensor]) -> str:
     return ""
 
 
-def is_lively(value: Any) -> bool:
+def is_lively(value: Any, floor: float) -> bool:
     """Say whether a quarter of the elements are over 1% of the scale away from the median."""
     if not isinstance(value, np.ndarray) or value.dtype == object or not value.size:
         return False
     some = value.ravel()[:: value.size // _GLIMPSE | 1].astype(np.float64)
     if not (some := some[np.isfinite(some)]).size:
         return False
-    return bool((np.abs(some - np.median(some)) > 0.01 * np.abs(some).max()).mean() > 0.25)
+    return bool(
+        (np.abs(some - np.median(some)) > 0.01 * max(np.abs(some).max(), floor)).mean() > 0.25
+    )
 
 
 def _unvisited_scope(comparison: Comparison) -> str:

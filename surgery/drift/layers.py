@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from surgery.drift.metrics import TensorDrift
+from surgery.drift.metrics import TensorDrift, least_scale
 from surgery.drift.randomness import random_tensors
 from surgery.drift.running import Comparison, Run, Side
 from surgery.editing.pairing import Pairing, edited_nodes
@@ -46,10 +46,10 @@ def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor
     old, new = comparison.baseline.graph, comparison.edited.graph
     earlier = {
         after: before
-        for before, after in pairing.tensors.items()
+        for before, after in pairing.same_meaning.items()
         if before.id == after.id or not pairing.related
     }
-    earlier = {after: before for before, after in pairing.tensors.items()} | earlier
+    earlier = {after: before for before, after in pairing.same_meaning.items()} | earlier
     from_old = {tensor for node in old.main.nodes for tensor in node.writes} | {
         t for t, _ in old.main.feeds
     }
@@ -95,18 +95,24 @@ def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
     }
     handed |= {tensor.id for graph in (old, new) for tensor, _ in graph.main.feeds}
 
+    floors = {after: least_scale(index_of(old), before) for before, after in pairs}
+
     def compare(run: Run) -> list[tuple[Tensor, str, TensorDrift]]:
         found = []
         for before, after in pairs:
             reference = run.before[before]
-            found.append((after, "", run.measure(after.name, reference, run.after[after])))
+            found.append(
+                (after, "", run.measure(after.name, reference, run.after[after], floors[after]))
+            )
             if after in regions:
                 own, theirs = regions[after]
                 for part, value in (
                     ("introduced", own.on(run.before)),
                     ("inherited", theirs.on(run.after)),
                 ):
-                    found.append((after, part, run.measure(after.name, reference, value)))
+                    found.append(
+                        (after, part, run.measure(after.name, reference, value, floors[after]))
+                    )
             for side, tensor in ((run.before, before), (run.after, after)):
                 if tensor.id not in handed and tensor not in needed:
                     side.forget([tensor])

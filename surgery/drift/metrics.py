@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from surgery.graph.index import Index
+from surgery.graph.schemas import RELABELLING
+from surgery.graph.structure import Tensor
 from surgery.graph.types import Array
 
 Verdict = Literal["identical", "rounding", "drifted", "inconclusive"]
@@ -15,6 +18,7 @@ _SEVERITY: list[Verdict] = ["identical", "rounding", "inconclusive", "drifted"]
 
 # The largest error that counts as rounding, as a share of the tensor's largest magnitude.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_SIGMOID_SCALE = 5e-3
 _BLOCK = 1 << 16  # Elements at a time: they stay in the processor's cache, and sum accurately.
 _SAFE_IN_FLOAT32 = (1e-12, 1e12)  # Magnitudes whose squares neither vanish nor overflow.
 
@@ -102,8 +106,19 @@ class TensorDrift:
         )
 
 
-def measure(name: str, before: Any, after: Any, sample: int) -> TensorDrift:
-    """Compare one sample's values: arrays, or sequences or maps of them."""
+def least_scale(index: Index, tensor: Tensor) -> float:
+    """A Sigmoid's error is a few units in the last place of 1, however small its result is."""
+    node = index.producer.get(tensor)
+    while node and node.op in RELABELLING:
+        node = index.producer.get(node.reads[0])
+    return _SIGMOID_SCALE if node and node.op == "Sigmoid" else 0
+
+
+def measure(name: str, before: Any, after: Any, sample: int, floor: float = 0) -> TensorDrift:
+    """Compare one sample's values: arrays, or sequences or maps of them.
+
+    Errors are relative to the largest magnitude, or to `floor` if that is larger.
+    """
     drift = TensorDrift(name)
     if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
         old, new = (np.array([side[key] for key in before], np.float32) for side in (before, after))
@@ -121,14 +136,14 @@ def measure(name: str, before: Any, after: Any, sample: int) -> TensorDrift:
         drift.mismatch = "" if np.array_equal(before, after) else "its text differs"
     else:
         flat = before.ravel()
-        _measure_numbers(drift, flat, flat if after is before else after.ravel())
+        _measure_numbers(drift, flat, flat if after is before else after.ravel(), floor)
     if drift.mismatch:
         drift.max_abs = drift.max_rel = math.inf
     drift.worst_sample = sample if drift.max_abs else None
     return drift
 
 
-def _measure_numbers(drift: TensorDrift, before: Array, after: Array) -> None:
+def _measure_numbers(drift: TensorDrift, before: Array, after: Array, floor: float) -> None:
     drift.tolerance = max(_tolerance(before.dtype), _tolerance(after.dtype))
     drift.elements = before.size
     plain = before.dtype == after.dtype == np.float32
@@ -154,6 +169,7 @@ def _measure_numbers(drift: TensorDrift, before: Array, after: Array) -> None:
     if not drift.max_abs and before.dtype.kind in "iu" and not np.array_equal(before, after):
         drift.max_abs = 1  # Lost in the conversion to float64.
     if drift.max_abs:
+        scale = max(scale, floor)
         drift.max_rel = drift.max_abs / scale if scale else math.inf
 
 

@@ -66,8 +66,8 @@ class Run(NamedTuple):
     fingerprint: bytes  # Of the inputs.
     least_tolerance: float
 
-    def measure(self, name: str, before: Any, after: Any) -> TensorDrift:
-        drift = measure(name, before, after, self.first_sample)
+    def measure(self, name: str, before: Any, after: Any, floor: float) -> TensorDrift:
+        drift = measure(name, before, after, self.first_sample, floor)
         drift.tolerance = drift.tolerance and max(drift.tolerance, self.least_tolerance)
         return drift
 

@@ -88,6 +88,7 @@ class Pairing:
             for ports in ("feeds", "outputs"):
                 for pair in paired_ports(*(getattr(graph.main, ports) for graph in self._graphs)):
                     self._pair_tensors(*pair)
+        self._recorded = dict(self.tensors)
         self._spread(_exact)
         if not changes:
             self._pair_alike(lambda graph, node: (_same_names(graph, node), _exact(graph, node)))
@@ -96,6 +97,11 @@ class Pairing:
         self._spread(_same_op)
         if not changes:
             self._pair_alike(_same_names)
+
+    @property
+    def same_meaning(self) -> dict[Tensor, Tensor]:
+        """The pairs that should hold equal values. Those inside a rewrite merely look alike."""
+        return self._recorded if self.related else self.tensors
 
     def _pair_by_id(self, changes: Sequence[Change]) -> None:
         for key, node in self._old.nodes.items():

@@ -29,8 +29,12 @@ def without_orphans(graph: Graph, suspects: set[int], before: Index) -> Graph:
                 body, tensor = weights[tensor_id]
                 draft.weights[body.id][tensor] = None
             elif node and node.id not in draft.updated and not any(uses[t.id] for t in node.writes):
-                draft.drop([node])
-                released = [tensor.id for tensor in inputs_at_any_depth(node)]
+                inside = (
+                    inner for body in node.bodies for each in body.walk() for inner in each.nodes
+                )
+                leaving = [node, *(inner for inner in inside if inner.id not in draft.updated)]
+                draft.drop(leaving)
+                released = [tensor.id for gone in leaving for tensor in gone.inputs if tensor]
                 uses.subtract(released)
                 pending += [freed for freed in released if not uses[freed]]
         if draft.updated or draft.weights:

@@ -1,6 +1,5 @@
 """Look-up tables over one version, across nested graphs and functions. Each is built on demand."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -12,7 +11,6 @@ from surgery.graph.recent import Recent
 from surgery.graph.structure import Body, Function, Graph, Node, Reference, Tensor
 from surgery.graph.weights import Weight
 
-_VAGUE_DIM = re.compile(r"[\W\d]*|none|unk(nown)?|dyn(amic)?", re.IGNORECASE)
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -166,11 +164,11 @@ class Index:
 
     @cached_property
     def dim_names(self) -> set[str]:
-        """The inputs' named dims, less names such as "?" that exporters give to unequal sizes."""
+        """The inputs' named dims, less any that an input repeats, perhaps for unequal sizes."""
         shapes = [info.type.shape or () for _, info in self.main.feeds]
         names = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
         repeated = {dim for shape in shapes for dim in names if shape.count(dim) > 1}
-        return {name for name in names - repeated if not _VAGUE_DIM.fullmatch(name)}
+        return names - repeated
 
     def all_weights(self) -> Iterator[Weight]:
         yield from self.initializers.values()

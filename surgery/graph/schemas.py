@@ -17,6 +17,7 @@ COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "E
 COMMUTATIVE |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
 RANDOM |= {"RandomUniformLike"}
+RELABELLING = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}  # No element moves.
 # These work on each element of their first input alone. Any other input is one number.
 POINTWISE = {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "Log"}
 POINTWISE |= {"HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Reciprocal", "Relu"}

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from surgery.errors import LoadError
+from surgery.graph.schemas import RELABELLING
 from surgery.graph.types import UNKNOWN, Dim, Shape, Type, is_float, numpy_dtype
 from surgery.graph.weights import Weight
 
@@ -38,7 +39,6 @@ class Fact(NamedTuple):
 
 
 _INDEX_DTYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
-_ORDER_KEEPING = {"Identity", "Squeeze", "Unsqueeze", "Reshape", "Flatten"}
 # These only move elements, so the ones at the given inputs (None for all) may be names.
 _MOVERS: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(["Gather", "Slice", "Transpose", "Split", "Expand", "Tile"], (0,)),
@@ -88,7 +88,7 @@ def output_values(
     if first.values and all(value is None for fact in given for value in fact.values or ()):
         return None
     widens = op == "Cast" and {first.type.dtype, outputs[0].dtype} <= set(_INDEX_DTYPES[:2])
-    if op in _ORDER_KEEPING or (widens and not first.is_constant):
+    if op in RELABELLING or (widens and not first.is_constant):
         return [first.values]
     symbolic = {at for at, fact in enumerate(inputs) if fact is not None and not fact.is_constant}
     movable = _MOVERS.get(op, ()) or ()

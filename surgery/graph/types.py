@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +16,7 @@ Array = npt.NDArray[Any]
 Dim = int | str | None
 Shape = tuple[Dim, ...]
 _SIZES = {int}
+_NO_NAME = re.compile(r"unk__.*|[\W\d]*|None")  # As "?", which exporters give to unequal sizes.
 
 
 class Type(NamedTuple):
@@ -136,7 +138,7 @@ def is_float(dtype: int) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def decode_type(encoded: bytes) -> Type:
-    """Read an encoded TypeProto. Negative sizes and onnx's invented names read as unknown."""
+    """Read an encoded TypeProto. Negative sizes and placeholder names read as unknown."""
     proto = TypeProto.FromString(encoded)
     if not proto.HasField("tensor_type"):
         return Type(container=encoded) if proto.WhichOneof("value") else UNKNOWN
@@ -149,7 +151,7 @@ def decode_type(encoded: bytes) -> Type:
             shape.append(dim.dim_value if dim.dim_value >= 0 else None)
         else:
             name = str(dim.dim_param)
-            shape.append(None if name.startswith("unk__") else name or None)
+            shape.append(None if _NO_NAME.fullmatch(name) else name)
     return Type(tensor.elem_type, tuple(shape))
 
 

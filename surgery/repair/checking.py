@@ -1,29 +1,27 @@
-"""Checks that exact rewrites were exact, and finds the rule at fault if one was not."""
+"""Checks that exact rewrites were exact, and searches again without any that is at fault."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from surgery.drift.aligning import Sampled
 from surgery.drift.comparing import Settings, compare
-from surgery.drift.layers import can_read
-from surgery.drift.metrics import measure
-from surgery.drift.observing import observed
-from surgery.drift.randomness import random_tensors
 from surgery.drift.report import Drift
 from surgery.drift.running import Budget
 from surgery.errors import RunError, SampleError
+from surgery.graph import walking
 from surgery.graph.index import index_of
 from surgery.graph.lineage import followed
-from surgery.graph.structure import Graph, Tensor
-from surgery.repair.trail import Limits, Step, Trail
-from surgery.runtime.sessions import Session, part_of
+from surgery.repair.blaming import Finding, findings
+from surgery.repair.trail import Limits, Trail
+from surgery.wording import counted, listed
 
-CHECKED_SAMPLES = 4
+_REAL_SAMPLES, _SYNTHETIC_SAMPLES = 8, 2
+_MOST_NARROWINGS = 3
 
 
 class Checked(NamedTuple):
-    """`drift` is None if nothing changed. `limits` bans the rules that were found at fault."""
+    """`drift` is None if nothing changed. `limits` rule out what was found at fault."""
 
     trail: Trail
     limits: Limits
@@ -31,102 +29,92 @@ class Checked(NamedTuple):
     notes: list[str]
 
 
-def checked(search: Callable[[Limits], Trail], limits: Limits, sampled: Sampled | None) -> Checked:
-    """Search again without any rule that proves to change the numbers."""
+def checked(
+    search: Callable[[Limits], Trail],
+    limits: Limits,
+    sampled: Sampled | None,
+    excuses: Callable[[Trail], bool] = lambda trail: False,
+) -> Checked:
+    """A rule that is wrong anywhere is dropped everywhere.
+
+    Rewrites that only round are undone where the model magnifies that, unless it is excused.
+    """
     notes: list[str] = []
+    undone: list[Finding] = []
+    drift, narrowings = None, 0
     while (trail := search(limits)).steps:
         drift, sampled = _drift(trail, sampled)
         if drift.verdict in ("identical", "rounding"):
-            return Checked(trail, limits, drift, notes)
-        fault = _first_fault(trail, sampled, limits)
-        if fault is None:
-            return Checked(trail, limits, drift, [*notes, _explained(drift)])
-        limits = dataclasses.replace(limits, banned=limits.banned | {fault[0]})
-        notes.append("Dropped {}, which should be exact, as {}".format(*fault))
-    return Checked(trail, limits, None, notes)
+            break
+        fault, rounding = _blamed(trail, sampled, limits)
+        if fault:
+            limits = dataclasses.replace(limits, banned=limits.banned | {fault.region.maker})
+            place = fault.region.nodes[-1].label
+            notes.append(
+                f"Dropped {fault.region.maker}, which is not exact: at {place} {fault.detail}"
+            )
+            continue
+        if drift.verdict == "inconclusive":
+            state = "not fully checked" if drift.outputs else "unchecked"
+            notes.append(f"The result is {state}. {drift.cause}")
+            break
+        narrowings += 1
+        suspects = (
+            _before_divergence(trail, drift, rounding) if narrowings <= _MOST_NARROWINGS else []
+        )
+        origins, suspects = trail.origins(), suspects or rounding
+        ids = {key for f in suspects for n in f.region.nodes for key in origins.get(n.id, [n.id])}
+        if ids <= limits.kept or excuses(trail):
+            notes.append("No rewrite is beyond rounding by itself, but the model magnifies that.")
+            break
+        limits, undone = limits.keeping(ids), undone + suspects
+    if undone:
+        names = listed(dict.fromkeys(finding.region.maker for finding in undone))
+        sites = counted(len(undone), "site")
+        notes.append(f"Dropped {names} at {sites}, where the model magnifies rounding.")
+    return Checked(trail, limits, drift if trail.steps else None, notes)
+
+
+def _count(sampled: Sampled | None) -> int:
+    return _REAL_SAMPLES if sampled and not sampled.samples.synthetic else _SYNTHETIC_SAMPLES
 
 
 def _drift(trail: Trail, sampled: Sampled | None) -> tuple[Drift, Sampled | None]:
     """Synthetic inputs stand in for samples that do not suit the model's new shapes."""
-    budget = Budget(samples=CHECKED_SAMPLES)
     try:
-        drift = compare(trail.start, trail.version, Settings(sampled, budget=budget))
+        drift = compare(
+            trail.start, trail.version, Settings(sampled, budget=Budget(_count(sampled)))
+        )
     except SampleError:
         if sampled is None:
             raise
         return _drift(trail, None)
-    return (drift, sampled) if drift.checked or sampled is None else _drift(trail, None)
+    suits = drift.checked or sampled is None
+    suits = suits or compare(trail.start, trail.start, Settings(sampled, budget=Budget(1))).checked
+    return (drift, sampled) if suits else _drift(trail, None)
 
 
-def _explained(drift: Drift) -> str:
-    if drift.verdict == "inconclusive":
-        return (
-            f"The result is {'not fully checked' if drift.outputs else 'unchecked'}. {drift.cause}"
-        )
-    return (
-        "Each rewrite is within rounding where it applies, but on these samples the model "
-        "magnifies rounding, so that the outputs differ by more."
-    )
-
-
-def _first_fault(trail: Trail, sampled: Sampled | None, limits: Limits) -> tuple[str, str] | None:
+def _blamed(
+    trail: Trail, sampled: Sampled | None, limits: Limits
+) -> tuple[Finding | None, list[Finding]]:
+    """Return the first rewrite that is wrong, if any is, and those before it that round."""
+    rounding = {}
     try:
-        sampled = sampled or Sampled.synthetic(trail.start)
-        faults = (fault for step in trail.steps for fault in _faults(step, sampled))
-        return next((fault for fault in faults if fault[0] not in limits.banned), None)
+        given = sampled or Sampled.synthetic(trail.start)
+        for found in (f for step in trail.steps for f in findings(step, given, _count(sampled))):
+            if found.verdict == "drifted" and found.region.maker not in limits.banned:
+                return found, []
+            rounding[found.region.nodes] = found
     except RunError:  # The model could not run before the step, either.
-        return None
+        return None, []
+    return None, list(rounding.values())
 
 
-class _Region(NamedTuple):
-    """One rewrite, as far as the main graph shows it. The tensors are those of the old version."""
-
-    maker: str
-    label: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-
-
-def _faults(step: Step, sampled: Sampled) -> Iterator[tuple[str, str]]:
-    """Feed each rewrite's new nodes the old version's values, so that it answers for itself."""
-    assert step.version.parent
-    old, new = step.version.parent.graph, step.version.graph
-    now = {tensor.id: tensor for tensor in new.main.defined()}
-
-    def heir(tensor: Tensor) -> Tensor | None:
-        return now.get(followed(tensor.id, [step.version.change]))
-
-    regions = [region for region in _regions(old, step) if any(map(heir, region.outputs))]
-    wanted = list(dict.fromkeys(t for region in regions for t in region.inputs + region.outputs))
-    for run in observed(step.version.parent, wanted, sampled, CHECKED_SAMPLES) if wanted else ():
-        known = dict(zip(wanted, run, strict=True))
-        for region in regions:
-            feed = {t: known[old] for old in region.inputs if (t := heir(old))}
-            expected = {t: known[old] for old in region.outputs if (t := heir(old))}
-            if fault := _fault(new, feed, expected):
-                yield region.maker, f"at {region.label} {fault}"
-
-
-def _regions(old: Graph, step: Step) -> Iterator[_Region]:
-    index, random = index_of(old), random_tensors(old)
-    feeds = [port.tensor for port in old.main.feeds]
-    for maker, rewrite in step.rewrites:
-        nodes = dict.fromkeys(top for node in rewrite.old for top in index.top_level(node))
-        made = [tensor for node in nodes for tensor in node.writes]
-        read = [t for node in nodes for t in node.reads if t not in made and not index.constant(t)]
-        outputs = [tensor for tensor in made if can_read(old, tensor) and tensor not in random]
-        inputs = [tensor for tensor in read + feeds if can_read(old, tensor) or tensor in feeds]
-        if rewrite.old:
-            yield _Region(maker.name, rewrite.old[-1].label, inputs, outputs)
-
-
-def _fault(graph: Graph, feed: dict[Tensor, Any], expected: dict[Tensor, Any]) -> str:
-    try:
-        session = Session(part_of(graph, list(expected), feed))
-        results = session.run({tensor.id: value for tensor, value in feed.items()})
-    except RunError as error:
-        return f"its result does not run: {error}"
-    for reference, result in zip(expected.values(), results, strict=True):
-        if (drift := measure("", reference, result, 0)).verdict == "drifted":
-            return f"{drift.mismatch or f'it is off by {drift.max_abs:.3g}'}."
-    return ""
+def _before_divergence(trail: Trail, drift: Drift, rounding: list[Finding]) -> list[Finding]:
+    """Only what lies upstream of the first layer to drift can have caused that."""
+    if not rounding or (node := drift.first_divergence) is None:
+        return []
+    index, changes = index_of(trail.graph), [step.version.change for step in trail.steps]
+    above = walking.upstream(index, index.nodes[node.id].writes)
+    ids = {tensor.id for node in above for tensor in node.writes}
+    return [f for f in rounding if any(followed(t.id, changes) in ids for t in f.region.outputs)]

@@ -10,6 +10,7 @@ from surgery.editing.opsets.converting import to_opset
 from surgery.editing.requantizing import Ranges, scheme_at
 from surgery.errors import EditError, TargetError
 from surgery.graph.index import index_of
+from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph, Node
 from surgery.repair import scoring
 from surgery.repair.planning import Objections, Planner, cheapest
@@ -173,9 +174,13 @@ def _touching(graph: Graph, foldable: set[Node], troubled: Objections | set[Node
 
 
 def _futile(origins: dict[int, set[int]], offload: Offload) -> set[int]:
-    """Return the nodes whose rewrites still fall back, or lie in a subgraph that is too small."""
+    """Return the nodes whose rewrites still fall back, or form a subgraph that is too small."""
     nodes = [node.id for node in offload.fallback if node.cause != SUBGRAPH_LIMIT]
-    for group in offload.subgraphs if len(offload.subgraphs) > 1 else ():
-        if sum(scoring.work_of(offload.graph, node._node) for node in group) < scoring.HANDOVER:
+
+    def work(group: list[NodeView]) -> float:
+        return sum(scoring.work_of(offload.graph, node._node) for node in group)
+
+    for group in sorted(offload.subgraphs, key=work)[:-1]:
+        if work(group) < scoring.HANDOVER and all(node.id in origins for node in group):
             nodes += [node.id for node in group]
     return set().union(*(origins.get(key, ()) for key in nodes))

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from surgery.editing.sites import Site
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.schemas import RELABELLING
 from surgery.graph.structure import Graph, Node
 from surgery.repair.probing import Probe, probes
-from surgery.repair.scoring import RELABELLING, Score, node_score, total
+from surgery.repair.scoring import Score, node_score, total
 from surgery.rules.applying import Use, uses_of
 from surgery.rules.rule import Rule
 from surgery.targets.target import Objection, Target
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
 class _Piece(NamedTuple):
     """A node that a rule makes. It has a signature if it needs more work."""
 
+    op: str
     plan: Plan
     signature: Hashable | None
 
@@ -53,7 +55,8 @@ class Planner:
         self._best.clear()
         found = []
         for use, signature in uses:
-            if (pieces := self._pieces[signature][use.rule]) is not None:
+            pieces = self._pieces[signature][use.rule]
+            if pieces is not None and _bears_on_the_trouble(use.site, pieces, objections):
                 now = total(node_score(graph, n, objections.get(n)) for n in use.site.nodes)
                 if _is_worthwhile((plan := self._plan(use.rule, pieces, _DEPTH)).score, now):
                     found.append((use, plan))
@@ -133,8 +136,11 @@ def _counted(probe: Probe, nodes: list[Node], use: Use) -> Objections:
     """A high-rank Reshape at a candidate's edge may merge with a neighbour, so it is excused."""
     index, own = index_of(probe.graph), set(nodes)
 
+    is_relabelling = all(node.op in RELABELLING for node in use.site.nodes)
+
     def is_excused(node: Node) -> bool:
-        at_edge = index.producer.get(node.reads[0]) not in own or node.writes[0] in index.exits
+        readers = index.readers.get(node.writes[0], ())
+        at_edge = index.producer.get(node.reads[0]) not in own or own.isdisjoint(readers)
         high_rank = (
             max(
                 len(analysis_of(probe.graph).type(t).shape or ())
@@ -142,7 +148,7 @@ def _counted(probe: Probe, nodes: list[Node], use: Use) -> Objections:
             )
             > 4
         )
-        return at_edge and high_rank and use.site.root.op not in RELABELLING
+        return at_edge and high_rank and not is_relabelling
 
     objected = (node for node in nodes if node in probe.objections)
     return {n: probe.objections[n] for n in objected if n.op != "Reshape" or not is_excused(n)}
@@ -151,7 +157,14 @@ def _counted(probe: Probe, nodes: list[Node], use: Use) -> Objections:
 def _piece(graph: Graph, node: Node, objection: Objection | None) -> _Piece:
     refused = (node.op,) if objection and not objection.uncertain else ()
     plan = Plan(node_score(graph, node, objection), (), refused)
-    return _Piece(plan, objection and _signature(graph, [node]))
+    return _Piece(node.op, plan, objection and _signature(graph, [node]))
+
+
+def _bears_on_the_trouble(site: Site, pieces: list[_Piece], objections: Objections) -> bool:
+    """Fusing a neighbour into a refused node would only disturb what the target takes."""
+    troubled = [node.op for node in site.nodes if node in objections]
+    again = [piece for piece in pieces if piece.signature is not None and piece.op in troubled]
+    return len(site.nodes) == 1 or len(again) < len(troubled)
 
 
 def _is_worthwhile(then: Score, now: Score) -> bool:

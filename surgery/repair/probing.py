@@ -33,7 +33,7 @@ def probes(graph: Graph, uses: dict[int, Use], target: Target) -> list[Probe]:
             own = [x.tensor for x in done[1] if isinstance(x, Value)]
             made[key] = done[0].needed({tensor: tensor for tensor in own})
             results += own
-    probe = _alone(draft, [node for nodes in made.values() for node in nodes], results)
+    probe = _alone(draft, [node for nodes in made.values() for node in nodes], results, target)
     index = index_of(probe)
     left = {
         key: [index.nodes[n.id] for n in nodes if n.id in index.nodes]
@@ -47,7 +47,7 @@ def probes(graph: Graph, uses: dict[int, Use], target: Target) -> list[Probe]:
         return [p for part in halves for p in probes(graph, {k: uses[k] for k in part}, target)]
 
 
-def _alone(draft: Draft, nodes: Sequence[Node], results: list[Tensor]) -> Graph:
+def _alone(draft: Draft, nodes: Sequence[Node], results: list[Tensor], target: Target) -> Graph:
     """What the nodes read becomes an input or a weight, and their constant parts are folded."""
     made = {tensor for node in nodes for tensor in node.writes}
     read = dict.fromkeys(t for node in nodes for t in node.reads if t not in made)
@@ -57,6 +57,18 @@ def _alone(draft: Draft, nodes: Sequence[Node], results: list[Tensor]) -> Graph:
         return tuple(Port(t, Info.of(draft.fact(t).type)) for t in dict.fromkeys(tensors))
 
     inputs, outputs = [t for t in read if t not in weights], [t for t in results if t in made]
+    if target.compiler is None:  # Profiles have rules about a model's own inputs and outputs.
+        feeds = {port.tensor for port in draft.graph.main.feeds}
+        twins = {
+            t: draft.new_tensor(t.name, draft.fact(t)) for t in inputs + outputs if t not in feeds
+        }
+        before = [Node("Identity", (twins[t],), (t,)) for t in inputs if t in twins]
+        nodes = [
+            *before,
+            *nodes,
+            *(Node("Identity", (t,), (twins[t],)) for t in dict.fromkeys(outputs)),
+        ]
+        inputs, outputs = ([twins.get(t, t) for t in side] for side in (inputs, outputs))
     body = Body(tuple(nodes), ports(inputs), ports(outputs), weights)
     old = draft.graph
     needs = {d: v for imports in draft.imports.values() for d, v in imports.items()}

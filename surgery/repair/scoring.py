@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.schemas import RELABELLING
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Type
 from surgery.targets import costs
@@ -16,7 +17,6 @@ HANDOVER = 1e6  # Starting one more subgraph: some tenths of a millisecond.
 PER_ELEMENT = 4  # Reading and writing an element takes longer than multiplying it.
 _PER_NODE = 1e4
 _GUESSED_SIZE = 32
-RELABELLING = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
 class Score(NamedTuple):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from surgery.display import Report
 from surgery.editing.requantizing import scheme_at
+from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.structure import Graph, Node
-from surgery.repair.pinning import objection_to_free_sizes
+from surgery.repair.pinning import free_inputs, objection_to_free_sizes
 from surgery.repair.planning import Plan, Planner
 from surgery.rules import folding
 from surgery.rules.applying import Use
@@ -16,6 +17,8 @@ from surgery.targets.offload import Cause, by_cause, offload_of
 from surgery.targets.placing import objections_of
 from surgery.targets.target import Target
 from surgery.wording import listed
+
+_DYNAMIC = "The target needs static shapes: give fit(shapes=...), or samples."
 
 
 class Option(NamedTuple):
@@ -82,7 +85,10 @@ def suggestions(
             )
         found.append(
             Suggestion(
-                cause, uncertain, options, _advice(options, uncertain, is_dynamic, after_fit)
+                cause,
+                uncertain,
+                options,
+                _DYNAMIC if is_dynamic else _advice(graph, nodes, options, after_fit),
             )
         )
     return found
@@ -91,7 +97,7 @@ def suggestions(
 def _options(graph: Graph, nodes: set[Node], plans: list[tuple[Use, Plan]]) -> list[Option]:
     options: dict[Rule, Option] = {}
     for (rule, site), plan in plans:
-        if count := len(nodes.intersection(site.nodes)):
+        if (count := len(nodes.intersection(site.nodes))) and not (plan.refused and site.nodes[1:]):
             leaves = (
                 f"Leaves {listed(dict.fromkeys(plan.refused))} on the CPU." if plan.refused else ""
             )
@@ -102,16 +108,19 @@ def _options(graph: Graph, nodes: set[Node], plans: list[tuple[Use, Plan]]) -> l
                 rule.name, exact, rule.description, 0, then, leaves
             )
             options[rule] = option._replace(count=option.count + count)
-    return sorted(options.values(), key=lambda option: not option.exact)
+    direct = {option.rule for option in options.values() if not option.then}
+    straight = (option for option in options.values() if direct.isdisjoint(option.then))
+    return sorted(straight, key=lambda option: not option.exact)
 
 
-def _advice(options: list[Option], uncertain: bool, is_dynamic: bool, after_fit: bool) -> str:
-    if is_dynamic:
-        return "The target needs static shapes: give fit(shapes=...), or samples."
+def _advice(graph: Graph, nodes: set[Node], options: list[Option], after_fit: bool) -> str:
     if options and not options[0].exact:
         return "These change the numbers. fit(min_agreement=...) or fit(tolerance=...) tries them."
     if options:
-        return "Left as it is: it is in keep=, or rewriting it would not pay." * after_fit
-    if uncertain:
-        return "No rule has a certain form. Only the vendor's compiler can tell."
-    return "No rule helps. Write a Rule, or cut this part off with extract()."
+        return "Left alone: it is kept, was dropped by the check, or would not pay." * after_fit
+    kinds = [analysis_of(graph).type(tensor) for node in nodes for tensor in node.reads]
+    if any(kind.shape is None and not kind.container for kind in kinds):
+        return "The shape of its input is unknown. declare() can state it."
+    if not free_inputs(graph) and any(kind.dtype and kind.sizes is None for kind in kinds):
+        return "Its sizes depend on the data. extract() that part, and fix its shapes."
+    return "No rule helps. Write a Rule, or leave this part to the CPU."

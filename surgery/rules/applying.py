@@ -71,8 +71,8 @@ def _is_settled(index: Index, site: Site) -> bool:
 def built(draft: Draft, use: Use) -> tuple[Builder, list[Any]] | None:
     """Run a rule's replacement, which changes nothing yet. None if the rule declines."""
     rule, site = use
-    first = next(filter(None, site.inputs), None)
-    dtype = dtype_name(draft.analysis.type(first).dtype)
+    ends = next(filter(None, site.inputs), None), next(filter(None, site.outputs), None)
+    dtype = dtype_name(draft.analysis.type(ends[0]).dtype or draft.analysis.type(ends[1]).dtype)
     if (rule.dtypes and dtype not in rule.dtypes) or draft.graph.opset < rule.opset:
         return None
     if any(tensor in site.inputs for node in site.nodes for tensor in node.writes):

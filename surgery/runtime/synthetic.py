@@ -9,12 +9,13 @@ from surgery.errors import RunError
 from surgery.graph.analysis import Analysis, analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
+from surgery.graph.schemas import RELABELLING
 from surgery.graph.structure import Graph, Info, Port
 from surgery.graph.types import Array, Type, decode_type, is_float, numpy_dtype
 from surgery.runtime.samples import Samples
 
 COUNT = 4
-_KEEP_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_KEEP_VALUES = {*RELABELLING, "Transpose"}
 # Sizes to try for named and for anonymous dims. Image networks need a multiple of their stride.
 _FREE_SIZES = [(32, 32), (32, 1), (224, 224), (1, 1)]
 

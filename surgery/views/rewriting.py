@@ -13,19 +13,22 @@ def exactness(exact: bool) -> Markup:
     return tag("span.kind.exact", "exact") if exact else tag("span.kind.approximate", "approximate")
 
 
+def _described(rule: str, exact: bool, text: str) -> Markup:
+    return tag("span", exactness(exact), " ", tag("code", rule), " ", tag("span.faint", text))
+
+
 def rewriting_card(report: Rewriting) -> Markup:
     rows = [
         [
-            tag("span", done.rule, " ", None if done.exact else exactness(False)),
-            done.replaced,
-            tag("span.faint", done.description),
+            tag("span.whole" if len(done.replaced) < 20 else "span", done.replaced),
+            _described(done.rule, done.exact, done.description),
         ]
         for done in report.applied
     ]
     return tag(
         "div.card",
         tag("div.heading", report.title),
-        tag("div.scroll.short", table(["Rule", "Replaced", "With"], rows))
+        tag("div.scroll.short", table(["Replaced", "By the rule"], rows))
         if rows
         else tag("div", "No rule applied."),
         *(tag("div.note", line) for line in (report.check, *report.notes) if line),
@@ -52,14 +55,7 @@ def _block(suggestion: Suggestion) -> Markup:
         f": {cause.reason}",
     )
     lines = (
-        tag(
-            "div.option",
-            exactness(o.exact),
-            " ",
-            tag("code", o.rule),
-            " ",
-            tag("span.faint", f"{o.description} {o.sequel}"),
-        )
+        tag("div.option", _described(o.rule, o.exact, f"{o.description} {o.sequel}"))
         for o in options[:_MOST_OPTIONS]
     )
     return tag("div.note", title, *lines, tag("div.option.faint", advice) if advice else None)

@@ -70,3 +70,18 @@ def test_a_lively_output_does_not_vouch_for_a_silent_one():
     text = """g (float[1,64] x) => (float[1,64] y, float[1,64] lively) <float gate = {40}> {
         h = HardSwish(x) shut = Sub(h, gate) y = Relu(shut) lively = Neg(x) }"""
     assert load(text).find("HardSwish").replace("Relu").drift().verdict == "inconclusive"
+
+
+def test_the_last_digits_of_a_silent_sigmoid_raise_no_alarm():
+    text = """g (float[1,4096] x) => (float[1,4096] y) <float low = {-14}> {
+        h = Tanh(x) logit = Add(h, low) y = Sigmoid(logit) }"""
+    site = load(text).find("Tanh")
+    assert site.replace(lambda op, x: op.Sigmoid(x * 2) * 2 - 1).drift().verdict == "rounding"
+    assert site.replace(lambda op, x: op.Tanh(x * 1.1)).drift().verdict == "inconclusive"
+
+
+def test_look_alike_tensors_inside_a_rewrite_are_not_compared():
+    text = """g (float[1,64] x) => (float[1,64] y) <float a = {3}, float b = {0}, float c = {6}> {
+        shifted = Add(x, a) ramp = Clip(shifted, b, c) p = Mul(x, ramp) y = Div(p, c) }"""
+    drift = load(text).match("HardSwish").replace(exact).drift()
+    assert (list(drift.layers), drift.first_divergence) == (["y"], None)

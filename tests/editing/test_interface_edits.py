@@ -240,3 +240,8 @@ def test_a_new_name_may_not_clash_with_one_in_an_earlier_branch():
         z = Tanh(x)
     }""")
     np.testing.assert_array_equal(run(model.rename({"z": "u"}), x=X, c=np.array(True)), -X.clip(0))
+
+
+def test_dims_that_are_all_named_with_a_question_mark_may_differ():
+    model = load('g (float["?",3,"?","?"] x) => (float["?",3,"?","?"] y) { y = Relu(x) }')
+    assert model.fix_shapes({"x": (1, 3, 48, 192)}).outputs[0].shape == (1, 3, 48, 192)

@@ -13,7 +13,7 @@ from surgery.graph.structure import Body, Info, Port
 from surgery.graph.symbolic import Fact
 from surgery.graph.types import Type, dtype_code
 
-OPSETS = [9, 10, 11, 12, 13, 13, 14, 17, 17, 18, 19, 20, 20, 21, 23, 24]
+OPSETS = [7, 9, 10, 11, 12, 13, 13, 14, 17, 17, 18, 19, 20, 20, 21, 23, 24]
 
 
 class Case(random.Random):

@@ -21,7 +21,11 @@ def outputs_of(model, case):
         session = plain_session(model)
         names = [entry.name for entry in case.model.graph.input]
         values = (np.asarray(x) if isinstance(x, np.generic) else x for x in case.data_sets[0][0])
-        return session.run(None, dict(zip(names, values, strict=False)))
+        feed = dict(zip(names, values, strict=False))
+        taken = [*session.get_inputs(), *session.get_overridable_initializers()]
+        return session.run(
+            None, {port.name: feed[port.name] for port in taken if port.name in feed}
+        )
     except Exception:
         return None
 

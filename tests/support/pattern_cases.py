@@ -180,3 +180,19 @@ def pad_into_conv(c):
 @case
 def pad_into_pool(c):
     return nodes.pool(c, c.choice([c.op.MaxPool, c.op.AveragePool]), padded(c, [None, -math.inf]))
+
+
+@case
+def unbinding_on_height(c):
+    axis = c.axis(len(shape := c.shape(2)))
+    shape[axis] = 3
+    return c.op.Squeeze(
+        c.choice(c.op.Split(c.x(shape), split=[1] * 3, axis=axis, _outputs=3)), axes=[axis]
+    )
+
+
+@case
+def scaling_into_matmul(c):
+    product = c.x([*c.shape(0, 2), 4]) @ c.operand(c.choice([[4, 5], [4, 5], [4]]))
+    result = product + c.operand([1]) if c.flip() else product
+    return any_arithmetic(c)(*c.sample([result, c.array(c.choice([[], [1], [1, 1]]), True)], 2))

@@ -9,12 +9,15 @@ from surgery.editing.building import Value
 from surgery.editing.decomposed import CUBIC_GAIN, DECOMPOSED, TANH_GAIN
 from surgery.graph.inspection import NodeView
 from surgery.rules.forms import affine, dims, numbers, values
-from surgery.rules.rule import FLOATS, Rule, float_rule, need
+from surgery.rules.rule import FLOATS, Rule, float_rule, need, rule
 
 HARDSWISH = "HardSwish", DECOMPOSED["HardSwish"]
 MISH = "Mish", DECOMPOSED["Mish"]
 # Shifting a value by a bound that is larger than this would round away its last digits.
 _LARGEST_SHIFT = 64
+# A minimax fit of atanh(erf(x)) in odd powers of x. The largest error in erf is 6e-8.
+_ERF_TERMS = [1.12837971, 0.102765482, -1.84385014e-4, -6.25718165e-4, 8.97119297e-5]
+_ERF_TERMS += [-5.98555625e-6, 1.58950477e-7]
 
 
 def _fusing(name: str, opset: int) -> Rule:
@@ -75,7 +78,7 @@ def _bounds(clip: NodeView) -> tuple[float, float]:
     return (-math.inf if low < -3e38 else low), (math.inf if high > 3e38 else high)
 
 
-@float_rule("Clip")
+@float_rule("Clip", opset=8)  # Max and Min broadcast from then on.
 def clip_as_min_max(op: Any, x: Value, *, node: NodeView) -> Any:
     """Min(Max(x, min), max)."""
     low, high = _bounds(node)
@@ -102,7 +105,7 @@ def clip_as_relus(op: Any, x: Value, *, node: NodeView) -> Any:
     return x if high == math.inf else affine(op.Relu(affine(x, -1, high)), -1, high)
 
 
-@float_rule("Relu")
+@float_rule("Relu", opset=8)
 def relu_as_max(op: Any, x: Value) -> Any:
     """Max(x, 0)."""
     return op.Max(x, 0)
@@ -147,6 +150,16 @@ def gelu_as_erf(op: Any, x: Value, *, approximate: str | None) -> Any:
     """x * (Erf(x / √2) + 1) * 0.5, in the order that compilers recognise."""
     need(approximate != "tanh")
     return gelu_by_erf(op, x)
+
+
+@rule("Erf", dtypes=["float32"])
+def erf_as_tanh(op: Any, x: Value) -> Any:
+    """Tanh of a polynomial, which is as close as float32 can tell."""
+    square = x * x
+    total = square * _ERF_TERMS[-1]
+    for term in _ERF_TERMS[-2:0:-1]:
+        total = (total + term) * square
+    return op.Tanh((total + _ERF_TERMS[0]) * x)
 
 
 @float_rule("Gelu", DECOMPOSED["GeluTanh"])

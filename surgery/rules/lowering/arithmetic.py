@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
+from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import again, dims, rank, sizes, values
 from surgery.rules.rule import FLOATS, float_rule, need, rule
 
@@ -119,9 +120,12 @@ def broadcast_at_equal_rank(op: Any, *inputs: Value, node: NodeView) -> Any:
 
 
 @rule("Where")
-def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value) -> Any:
+def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value, *, builder: Builder) -> Any:
     """x * mask + y * (1 - mask)."""
     need(x.dtype in FLOATS)
+    for operand in (condition, x, y):
+        if not (operand.is_constant and condition.is_constant):
+            need_finite(builder, operand)
     if condition.is_constant:  # A constant side may then hold infinities, as attention masks do.
         sides = (x, values(condition)), (y, ~values(condition))
         first, second = (
@@ -129,13 +133,5 @@ def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value) -> Any:
             for side, mask in sides
         )
         return op.Add(first, second)
-    need(all(np.isfinite(values(side)).all() for side in (x, y) if side.is_constant))
     mask = op.Cast(condition, to=x.dtype)
     return x * mask + y * (mask * -1 + 1)
-
-
-@rule("And", "Or")
-def logic_as_min_max(op: Any, a: Value, b: Value, *, node: NodeView) -> Any:
-    """Min or Max of the operands as floats."""
-    floats = (op.Cast(x, to="float32") for x in (a, b))
-    return op.Cast((op.Min if node.op == "And" else op.Max)(*floats), to="bool")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
+from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import (
     MOST_NEW_ELEMENTS,
     around,
@@ -82,13 +83,14 @@ def slice_as_gather(op: Any, x: Value, *, node: NodeView) -> Any:
 
 
 @float_rule("Slice")
-def strided_slice_as_pool(op: Any, x: Value, *, node: NodeView) -> Any:
+def strided_slice_as_pool(op: Any, x: Value, *, node: NodeView, builder: Builder) -> Any:
     """Plain Slices for the range, and a pool of one element for the steps."""
     found = cuts(node, x)
     steps = {axis: kept.step for axis, kept in found.items()}
     need(found and min(steps.values()) > 0 and max(steps.values()) > 1)
     in_plane = rank(x) == 4 and all(axis > 1 or step == 1 for axis, step in steps.items())
     need(in_plane or len(found) == 1)
+    need_finite(builder, x)
     for axis, kept in found.items():
         reaches_end = kept[-1] + kept.step >= sizes(x)[axis]
         x = sliced(op, x, axis, kept.start, sizes(x)[axis] if reaches_end else kept[-1] + 1)
@@ -110,13 +112,25 @@ def strided_slice_as_reshape(op: Any, x: Value, *, node: NodeView) -> Any:
     return reshaped(op, sliced(op, column, 2, first, first + len(kept)), sizes(node))
 
 
+def _spans(split: NodeView, x: Value) -> list[tuple[int, int]]:
+    [length], count = static([dims(x)[split.parameter("axis")]]), len(split.outputs)
+    parts = numbers(split, "split") or [-(-length // count)] * count
+    return list(itertools.pairwise(np.minimum(np.cumsum([0, *parts]), length).tolist()))
+
+
 @rule("Split")
 def split_as_slices(op: Any, x: Value, *, node: NodeView, axis: int) -> Any:
     """One Slice for each part."""
-    [length], count = static([dims(x)[axis]]), len(node.outputs)
-    parts = numbers(node, "split") or [-(-length // count)] * count
-    ends = np.minimum(np.cumsum([0, *parts]), length).tolist()
-    return [sliced(op, x, axis % rank(x), *span) for span in itertools.pairwise(ends)]
+    return [sliced(op, x, axis % rank(x), *span) for span in _spans(node, x)]
+
+
+@rule(lambda op, x: op.Squeeze(op.either(*op.Split(x, _outputs=4))), keep_shared=True)
+def unbinding_on_height(op: Any, x: Value, *, nodes: list[NodeView]) -> Any:
+    """A Slice at rank 4, for one part of a Split that is then squeezed, as of Q, K and V."""
+    split, squeeze = nodes
+    span = _spans(split, x)[split.outputs.index(squeeze.inputs[0])]
+    part = sliced(op, on_height(op, x, split.parameter("axis")), 2, *span)
+    return reshaped(op, part, sizes(squeeze))
 
 
 def _positions(x: Value, indices: Value, axis: int) -> list[int]:
@@ -155,10 +169,13 @@ def gather_of_rows(op: Any, x: Value, indices: Value, *, node: NodeView, axis: i
 
 
 @float_rule("Gather")
-def gather_as_matmul(op: Any, x: Value, indices: Value, *, node: NodeView, axis: int) -> Any:
+def gather_as_matmul(
+    op: Any, x: Value, indices: Value, *, node: NodeView, axis: int, builder: Builder
+) -> Any:
     """A product with a matrix of zeros and ones, for constant indices."""
     positions, length = _positions(x, indices, axis), sizes(x)[axis]
     need(length * len(positions) <= MOST_NEW_ELEMENTS)
+    need_finite(builder, x)
     picks = (np.arange(length)[:, None] == positions).astype(float)
     return reshaped(op, swapped(op, swapped(op, x, axis, -1) @ picks, axis, -1), sizes(node))
 

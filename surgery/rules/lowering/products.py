@@ -83,7 +83,7 @@ def matmul_of_matrices(op: Any, a: Value, b: Value, *, node: NodeView) -> Any:
 @float_rule("MatMul")
 def matmul_with_one_batch_axis(op: Any, a: Value, b: Value, *, node: NodeView) -> Any:
     """Broadcast the batch axes of both operands, and merge them."""
-    need(min(rank(a), rank(b)) > 1 and rank(b) > 2)
+    need(min(rank(a), rank(b)) > 1 and (rank(b) > 2 or not b.is_constant))
     batch = sizes(node)[:-2]
     need(len(batch) > 1 or sizes(a)[:-2] != sizes(b)[:-2])
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
 from surgery.graph.types import Array
 from surgery.rules.forms import joined, reshaped, sizes, sliced, values
@@ -54,7 +54,7 @@ class _Cell(NamedTuple):
 
 
 @float_rule(*_ACTIVATIONS)
-def recurrent_unrolled(op: Any, x: Value, *inputs: Value, node: NodeView, builder: Any) -> Any:
+def recurrent_unrolled(op: Any, x: Value, *inputs: Value, node: NodeView, builder: Builder) -> Any:
     """MatMul, Slice and activations for each step, up to 256 steps."""
     weight, recurrence, bias, lengths, *starts, peepholes = (*inputs, *[None] * 7)[:7]
     assert weight is not None

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
+from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import (
     MOST_NEW_ELEMENTS,
     again,
@@ -42,9 +43,11 @@ def _rows(op: Any, x: Value, axes: list[int]) -> Any:
 
 
 @float_rule("ReduceMean", "ReduceMax")
-def reduce_as_global_pool(op: Any, x: Value, *, node: NodeView) -> Any:
+def reduce_as_global_pool(op: Any, x: Value, *, node: NodeView, builder: Builder) -> Any:
     """GlobalAveragePool or GlobalMaxPool."""
     axes = _axes(node, x)
+    if node.op == "ReduceMax":
+        need_finite(builder, x)
     pool = op.GlobalAveragePool if node.op == "ReduceMean" else op.GlobalMaxPool
     if rank(x) == 4 and axes == [2, 3]:
         return pool(x) if node.parameter("keepdims") else op.Flatten(pool(x))

@@ -122,6 +122,22 @@ def scaling_into_next_conv(
     return again(op, nodes[1], x, values(weight) * scale, bias)
 
 
+def _scaled_product(op: Any, x: Any, weight: Any, factor: Any, bias: Any = None) -> Any:
+    result = op.either(x @ weight + bias, x @ weight)
+    return op.either(result * factor, result / factor)
+
+
+@float_rule(_scaled_product)
+def scaling_into_matmul(
+    op: Any, x: Value, weight: Value, factor: Value, bias: Value, *, node: NodeView
+) -> Any:
+    """Fold a Mul or Div by one number into the constant weights of the MatMul before it."""
+    need(weight.is_constant and values(factor).size == 1 and rank(factor) < min(2, rank(weight)))
+    scale = _terms(node, values(factor))[0].item()
+    product = x @ (values(weight) * scale)
+    return product if bias is None else product + values(bias) * scale
+
+
 @float_rule(lambda op, a, b, bias: a @ b + bias)
 def matmul_and_add_as_gemm(op: Any, a: Value, b: Value, bias: Value) -> Any:
     """Gemm, for the product of two matrices plus a constant vector."""

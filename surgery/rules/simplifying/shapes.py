@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import POINTWISE
 from surgery.rules.forms import (
@@ -105,7 +105,7 @@ def transpose_as_reshape(op: Any, x: Value, *, node: NodeView) -> Any:
     )
 )
 def transposes_meet_across_activation(
-    op: Any, x: Value, *, nodes: list[NodeView], builder: Any
+    op: Any, x: Value, *, nodes: list[NodeView], builder: Builder
 ) -> Any:
     """Move a Transpose past an element-wise node, to merge with the next."""
     first, middle, last = nodes
