@@ -55,8 +55,8 @@ def hardswish_as_hardsigmoid(op: Any, x: Value) -> Any:
 
 @float_rule(*HARDSWISH)
 def hardswish_as_relu6(op: Any, x: Value) -> Any:
-    """x * Clip(x + 3, 0, 6) * (1/6)."""
-    return x * op.Clip(x + 3, 0, 6) * (1 / 6)
+    """x * (Clip(x + 3, 0, 6) * (1/6))."""
+    return x * (op.Clip(x + 3, 0, 6) * (1 / 6))
 
 
 @float_rule("HardSigmoid")
