@@ -25,7 +25,10 @@ def static_shapes(model: surgery.Model) -> dict[str, list[int]]:
 
 
 def placed(model: surgery.Model, target: str) -> str:
-    offload = model.offload(target)
+    try:
+        offload = model.offload(target)
+    except surgery.TargetError:
+        return "fails"
     left = f"+{len(offload.fallback)}" if offload.fallback else ""
     return f"{offload.uncapped}{left}{'?' * bool(offload.uncertain)}"
 
@@ -34,7 +37,11 @@ def measured(path: Path, target: str) -> tuple[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         model = surgery.load(path)
-        fitted = model.fit(target, shapes=(shapes := static_shapes(model)))
+        try:
+            fitted = model.fit(target, shapes=(shapes := static_shapes(model)))
+        except surgery.TargetError as error:
+            print(f"{path.stem}: {error}", file=sys.stderr)
+            return "fails", time.perf_counter() - start
         fitted.save(Path(folder) / "fitted.onnx")
         seconds = time.perf_counter() - start
     print(f"{path.stem}, {seconds:.1f} s: {fitted.report}", file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """Operate on ONNX graphs until an edge accelerator takes them, and see what each edit costs."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -32,11 +33,14 @@ from surgery.sources import load
 from surgery.targets.choosing import target, target_names
 
 if TYPE_CHECKING:
-    from surgery.workbench import Workbench
+    from surgery.workbench import CompareView, DriftView, GraphView, Workbench
 
 __all__ = [
+    "CompareView",
     "DriftError",
+    "DriftView",
     "EditError",
+    "GraphView",
     "LayoutError",
     "LoadError",
     "Model",
@@ -63,8 +67,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Workbench":  # Widget libraries are slow to import, and scripts do not need them.
-        from surgery.workbench import Workbench
-
-        return Workbench
+    if name in __all__:  # Widget libraries are slow to import, and scripts do not need them.
+        return getattr(importlib.import_module("surgery.workbench"), name)
     raise AttributeError(f"module 'surgery' has no attribute {name!r}")

@@ -15,7 +15,7 @@ from surgery.drift.aligning import Sampled
 from surgery.drift.comparing import Settings, compare
 from surgery.drift.observing import save_values, values_of
 from surgery.drift.report import Drift
-from surgery.drift.running import GLANCE, UNLIMITED
+from surgery.drift.running import GLANCE, UNLIMITED, Budget
 from surgery.drift.tasks import Metric
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
@@ -27,7 +27,7 @@ from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
 from surgery.model_edits import as_names
 from surgery.model_repairs import Repairs, Rules
-from surgery.recorded import recorded
+from surgery.recorded import recorded, target_call
 from surgery.repair.report import Rewriting
 from surgery.runtime.samples import Samples, as_samples
 from surgery.scripting.recording import Call, Verbatim
@@ -43,7 +43,10 @@ from surgery.targets.tidl_artifacts import compiled_offload
 from surgery.views.dot import to_dot
 from surgery.views.layout import lay_out
 from surgery.views.listing import listing
-from surgery.views.markup import Markup, page
+from surgery.views.markup import Markup
+from surgery.views.overview import overview_html
+from surgery.views.scene import Scene
+from surgery.views.standalone import standalone
 from surgery.wording import counted
 
 _UNCHANGED: Any = object()
@@ -286,15 +289,15 @@ class Model(Repairs):
 
     def to_dot(self) -> str:
         """Return the picture as Graphviz source."""
-        return to_dot(self._graph, self._offload_if_any())
+        return to_dot(Scene(self._graph, self._offload_if_any()))
 
     def to_svg(self) -> str:
         """Return the picture as SVG."""
         return lay_out(self.to_dot())
 
     def to_html(self) -> str:
-        """Return what a notebook shows, as one page that needs no network."""
-        return page(self.name, self._repr_html_())
+        """Return one page that needs no network, with pan, zoom and the details of each node."""
+        return standalone(presenting.overview_of(self))
 
     def _edited(self, edited: Edited, description: str) -> Self:
         version = Version(edited.graph, self._version, edited.change)
@@ -326,9 +329,13 @@ class Model(Repairs):
     def _own_unless(self, samples: Any) -> Sampled | None:
         return self._sampled if samples is None else self._attach(samples, None)
 
-    def _glance(self, baseline: "Model") -> Drift:
+    def _glance(self, baseline: "Model", budget: Budget = GLANCE) -> Drift:
         try:
-            return compare(baseline._version, self._version, Settings(self._sampled, budget=GLANCE))
+            return compare(
+                baseline._version,
+                self._version,
+                Settings(self._sampled or baseline._sampled, baseline._sampled, budget),
+            )
         except SurgeryError as error:  # The rest of the display is still worth seeing.
             return Drift(obstacle=str(error))
 
@@ -340,10 +347,15 @@ class Model(Repairs):
         return Verbatim("model") if edited._version is self._version else None
 
     def _made_by(self, call: Call) -> Self:
+        """A script must also say what fit() took from the model."""
+        if call.method == "fit" and self.target and not call.args:
+            call = dataclasses.replace(
+                call, kwargs={**call.kwargs, "target": target_call(self.target)}
+            )
         return dataclasses.replace(self, _call=call)
 
     def _repr_html_(self) -> Markup:
-        return presenting.model_html(self)
+        return overview_html(presenting.overview_of(self))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

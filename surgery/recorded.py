@@ -24,10 +24,12 @@ Result = TypeVar("Result", bound=Scriptable)
 Arguments = ParamSpec("Arguments")
 
 
-def target_call(target: Target) -> Call:
+def target_call(target: Target) -> Call | Verbatim:
     """Return the call that makes a target again, with the choices that were made for it."""
     if target.preferred:
         return Call(Verbatim("surgery"), "target", ([*map(target_call, target.preferred)],))
+    if not target.choices:
+        return Verbatim(repr(target.source))
     choices = Recorder(lambda _: None).snapshot(dict(target.choices))
     return Call(Verbatim("surgery"), "target", (target.source,), choices)
 

@@ -37,6 +37,11 @@ def in_bytes(count: float) -> str:
     return f"{count:.3g} GB"
 
 
+def in_thousands(count: float) -> str:
+    """Return "950", "1.2M" or "17G"."""
+    return in_bytes(count).replace(" ", "").removesuffix("B")
+
+
 def percentage(share: float) -> str:
     """Only the whole is 100%."""
     return "100%" if share == 1 else f"{min(share, 0.999):.1%}"

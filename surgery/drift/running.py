@@ -103,9 +103,11 @@ class Comparison:
             stream = _on_cluster(executor, job, self._numbered(), self.sampled)
         else:
             stream = (map if samples.state else in_parallel)(job, self._numbered())
-        with progress(len(samples), "sample", self.budget == UNLIMITED) as bar:
+        with progress(
+            int(min(len(samples), self.budget.samples)), "sample", self.budget == UNLIMITED
+        ) as report:
             for results, read in stream:
-                bar.update(read - bar.n)
+                report(read)
                 yield results, read
 
     def _numbered(self) -> Iterator["_Item"]:

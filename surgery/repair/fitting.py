@@ -19,7 +19,7 @@ from surgery.repair.simplifying import new_constants_folded, simplified
 from surgery.repair.trail import Limits, Trail
 from surgery.rules import folding, pruning
 from surgery.rules.applying import Pass, Rewritten, Use, uses_of
-from surgery.rules.library import REARRANGING
+from surgery.rules.library import REARRANGING, SIMPLIFYING
 from surgery.rules.rule import Rule
 from surgery.targets.offload import Offload, offload_of
 from surgery.targets.placing import SUBGRAPH_LIMIT, objections_of
@@ -47,7 +47,7 @@ class Fitter:
         return scoring.placement_score(self.offload(trail.graph))
 
     def fitted(self, trail: Trail) -> Trail:
-        trail = self.improved(trail)
+        trail = self.improved(self._compilable(trail))
         if (legal := self._within_limits(trail)) is not trail:
             trail = self.improved(legal)
         for opset in self._other_opsets(trail.graph):
@@ -55,16 +55,32 @@ class Fitter:
                 trail = min(trail, self.improved(_moved(trail, opset)), key=self._ranking)
         return trail
 
+    def _compilable(self, trail: Trail) -> Trail:
+        """A real compiler may fail on what an exporter left, and manage the simplified model."""
+        try:
+            self.objections(trail.graph)
+        except TargetError as error:
+            if (trail := simplified(start := trail, SIMPLIFYING, self._limits)) is start:
+                raise
+            self.objections(trail.graph)
+            self.notes.append(f"The model was simplified first, as {error}")
+        return trail
+
     def _ranking(self, trail: Trail) -> tuple[float, int]:
         return self.score(trail)[:2]
 
     def improved(self, start: Trail) -> Trail:
         """Try every worthwhile rewrite, and then again without those that came to nothing."""
-        trails = [start, self._lowered(start, self._limits)]
+        try:
+            trails = [start, self._lowered(start, self._limits)]
+        except TargetError as error:
+            self.notes.append(f"Some rewrites were left out, as with them {error}")
+            return start
         if trails[1] is start:
             return start
         if futile := _futile(trails[1].origins(len(start.steps)), self.offload(trails[1].graph)):
-            trails.append(self._lowered(start, self._limits.keeping(futile)))
+            with contextlib.suppress(TargetError):
+                trails.append(self._lowered(start, self._limits.keeping(futile)))
         return min(trails, key=self.score)
 
     def _lowered(self, start: Trail, limits: Limits) -> Trail:

@@ -70,9 +70,7 @@ def _answer(graph: Graph, target: Target) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=16)
 def _run(model: bytes, compiler: Compiler) -> dict[str, Any]:
-    compiled = Compiled(model, compiler)
-    compiled.close()
-    return compiled.answer
+    return Compiled(model, compiler).answer
 
 
 def _holds(graph: Graph, node: Node, kinds: list[str]) -> bool:

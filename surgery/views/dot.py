@@ -1,19 +1,18 @@
-"""Describes the main graph in DOT, with each node coloured by where it runs."""
+"""Describes a scene in DOT, with each node coloured by where it runs."""
 
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import graphviz
 
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
-from surgery.graph.problems import problems_of
-from surgery.graph.structure import Graph, Node, Tensor
+from surgery.graph.structure import Node, Tensor
 from surgery.graph.types import shape_text
-from surgery.targets.offload import Offload
 from surgery.views.markup import escape
-from surgery.wording import counted, listed
+from surgery.views.scene import Box, Mark, Scene
+from surgery.wording import counted, in_bytes, listed, tallied
 
 
 class Look(NamedTuple):
@@ -31,61 +30,29 @@ LOOKS = {
     "capped": Look("#fff1e2", "#d9a066"),
     "fault": Look("#fbd3e0", "#b3124f"),
 }
-_INK, _FAINT_INK, _LINE, _HIGHLIGHT = "#1b1f24", "#555e68", "#848d97", "#7b2fbf"
+_INK, _FAINT_INK, _LINE = "#1b1f24", "#555e68", "#848d97"
+HIGHLIGHT, COPY_COLOUR = "#7b2fbf", "#e07410"
 # A tensor that feeds every block, such as an attention mask, makes layout take minutes.
 _MOST_READERS_DRAWN = 5
-_QUICK_LAYOUT_NODES = 900
+_QUICK_LAYOUT_BOXES = 900
 
 
-class Mark(NamedTuple):
-    look: str = "plain"
-    note: str = ""
-
-
-def marks_of(graph: Graph, offload: Offload | None) -> dict[int, Mark]:
-    """Return the look and the note of each top-level node that has one."""
-    marks: dict[int, Mark] = {}
-    if offload:
-        marks = {node.id: Mark("offloaded") for group in offload.subgraphs for node in group}
-        marks |= {n.id: Mark("uncertain", f"uncertain: {n.reason}") for n in offload.uncertain}
-        for node in offload.fallback:
-            look = "fallback" if node.refused else "capped"
-            marks[node.id] = Mark(look, f"CPU: {node.reason}")
-    for fault in problems_of(graph):
-        outer = [top for node in fault.nodes for top in index_of(graph).top_level(node)]
-        marks |= {node.id: Mark("fault", fault.kind) for node in outer}
-    return marks
-
-
-def to_dot(graph: Graph, offload: Offload | None, highlighted: Collection[int] = ()) -> str:
-    """Constants and weights are left out. `highlighted` holds ids of top-level nodes."""
-    marks = marks_of(graph, offload)
-    shown = [
-        node
-        for node in graph.main.nodes
-        if node.kind != "Constant" or node.id in highlighted or node.id in marks
-    ]
-    by_id = {node.id: node for node in shown}
-    boxes = {node.id: ("", [node]) for node in shown}  # By the id of each box's first node.
-    for title, chains in offload.folds.items() if offload else ():
-        for chain in chains:
-            members = [by_id[view.id] for view in chain if boxes.pop(view.id, None)]
-            boxes |= {member.id: (title, members) for member in members[:1]}
-    keys = {n.id: f"n{at}" for at, (_, members) in enumerate(boxes.values()) for n in members}
-    dot = _canvas(quick=len(boxes) > _QUICK_LAYOUT_NODES)
-    for key, (title, members) in boxes.items():
-        mark = max((marks.get(node.id, Mark()) for node in members), key=lambda m: bool(m.note))
-        chosen = any(node.id in highlighted for node in members)
-        dot.node(keys[key], **_node_style(title, members, mark, chosen))
-    for number, group in enumerate(offload.subgraphs if offload else ()):
+def to_dot(scene: Scene) -> str:
+    dot, offload = _canvas(quick=len(scene.boxes) > _QUICK_LAYOUT_BOXES), scene.offload
+    clusters: dict[int, list[Box]] = {}
+    for box in scene.boxes:
+        chosen = any(node.id in scene.highlighted for node in box.nodes)
+        dot.node(box.key, **_box_style(box, scene.mark(box), chosen))
+        if (number := scene.subgraph(box)) is not None:
+            clusters.setdefault(number, []).append(box)
+    for number, boxes in clusters.items():
         device = f" on {offload.devices[number]}" if offload and offload.target.preferred else ""
-        box = graphviz.Digraph(
-            f"cluster_{number}", graph_attr=_box_style(f"subgraph {number + 1}{device}")
-        )
-        for name in dict.fromkeys(keys[member.id] for member in group if member.id in keys):
-            box.node(name)
-        dot.subgraph(box)
-    _connect(dot, graph, shown, keys)
+        style = _cluster_style(f"subgraph {number + 1}{device}")
+        cluster = graphviz.Digraph(f"cluster_{number}", graph_attr=style)
+        for box in boxes:
+            cluster.node(box.key)
+        dot.subgraph(cluster)
+    _connect(dot, scene)
     return str(dot.source)
 
 
@@ -101,77 +68,102 @@ def _canvas(quick: bool) -> graphviz.Digraph:
     )
 
 
-def _box_style(title: str) -> dict[str, str]:
+def _cluster_style(title: str) -> dict[str, str]:
     colour = LOOKS["offloaded"].border
-    text = {
-        "label": f"<{_text(title)}>",
-        "labeljust": "l",
-        "fontsize": "9",
-        "fontcolor": "#3d87cf",
-    }
+    text = {"label": f"<{_text(title)}>", "labeljust": "l", "fontsize": "9", "fontcolor": "#3d87cf"}
     return {**text, "style": "rounded,filled", "color": colour, "fillcolor": f"{colour}14"}
 
 
-def _node_style(title: str, members: list[Node], mark: Mark, highlighted: bool) -> dict[str, str]:
-    """Nodes that the target folds into one layer share a box, with that layer's `title`."""
-    look, node = LOOKS[mark.look], members[0]
-    inside = sum(len(body.nodes) for body in node.bodies)
-    details = [_shortened(node.name), f"{counted(inside, 'node')} inside" if node.bodies else ""]
-    details += [f"{len(members)} nodes as one layer"] if title and "+" not in title else []
+def _box_style(box: Box, mark: Mark, highlighted: bool) -> dict[str, str]:
+    look, node, count = LOOKS[mark.look], box.nodes[0], counted(len(box.nodes), "node")
+    if box.group:
+        details = [f"{count}: {tallied((member.op for member in box.nodes), 2)}"]
+    else:
+        inside = sum(len(body.nodes) for body in node.bodies)
+        details = [_shortened(node.name), f"{counted(inside, 'node')} inside" * bool(node.bodies)]
+        details += [f"{count} as one layer"] if box.title and "+" not in box.title else []
     lines = [_small(line, _FAINT_INK, 8) for line in details if line]
-    lines += [_small(line, _INK, 9) for line in textwrap.wrap(mark.note, 36)]
+    lines += [_small(line, _INK, 9) for line in textwrap.wrap(mark.note, 36, max_lines=4)]
+    title = _text(_shortened(box.title or node.op or "?", 40))
     return {
-        "label": "<" + "<br/>".join([f"<b>{_text(title or node.op or '?')}</b>", *lines]) + ">",
-        "tooltip": _tooltip(listed(member.label for member in members)),
-        "style": look.style,
+        "label": "<" + "<br/>".join([f"<b>{title}</b>", *lines]) + ">",
+        "tooltip": _tooltip(listed(member.label for member in box.nodes)),
+        "style": "filled" if box.group else look.style,
         "fillcolor": look.fill,
-        "color": _HIGHLIGHT if highlighted else look.border,
+        "color": HIGHLIGHT if highlighted else look.border,
         "penwidth": "3" if highlighted else "1",
+        **({"shape": "folder"} if box.group else {}),
     }
 
 
-def _connect(
-    dot: graphviz.Digraph, graph: Graph, shown: list[Node], keys: Mapping[int, str]
-) -> None:
-    analysis, main = analysis_of(graph), graph.main
-    sources = {tensor: keys[node.id] for node in shown for tensor in node.writes}
+def _connect(dot: graphviz.Digraph, scene: Scene) -> None:
+    analysis, body, box_of = analysis_of(scene.graph), scene.body, scene.box_of
+    sources = {tensor: box_of[node.id].key for node in scene.nodes for tensor in node.writes}
     readers: dict[Tensor, dict[str, Node]] = {}
-    for node in shown:
+    for node in scene.nodes:
         for tensor in dict.fromkeys(node.reads):
-            if sources.get(tensor) != keys[node.id] or tensor in node.outputs:
-                readers.setdefault(tensor, {}).setdefault(keys[node.id], node)
+            if sources.get(tensor) != (key := box_of[node.id].key) or tensor in node.outputs:
+                readers.setdefault(tensor, {}).setdefault(key, node)
 
-    spine = _spine(shown)
-
-    def terminal(key: str, tensor: Tensor, note: str, look: Look = LOOKS["plain"]) -> str:
+    def terminal(tensor: Tensor, note: str, look: str = "plain", **extra: str) -> str:
         label = f"<{_text(_shortened(tensor.name) or '?')}<br/>{_small(note, _FAINT_INK, 8)}>"
-        colours = {"fillcolor": look.fill, "color": look.border, "tooltip": _tooltip(tensor.name)}
-        start = {"class": "sg-start"} if key == "in0" else {}  # Where a wide picture opens.
-        dot.node(key, label, style="filled", fontsize="10", **colours, **start)
+        colours = {"fillcolor": LOOKS[look].fill, "color": LOOKS[look].border}
+        key, hint = f"t{len(dot.body)}", _tooltip(tensor.name)
+        dot.node(key, label, style="filled", fontsize="10", tooltip=hint, **colours, **extra)
         return key
 
-    for at, (tensor, _) in enumerate(main.feeds):
-        sources[tensor] = terminal(f"in{at}", tensor, f"input {analysis.type(tensor)}")
-    for at, tensor in enumerate(main.captured):
-        sources[tensor] = terminal(f"lost{at}", tensor, "not defined", LOOKS["fault"])
-    for at, (tensor, _) in enumerate(main.outputs):
-        exit_key = terminal(f"out{at}", tensor, f"output {analysis.type(tensor)}")
-        if tensor in sources:
-            dot.edge(sources[tensor], exit_key, weight="20")
+    for at, (tensor, note, look) in enumerate(_entrances(scene, readers.keys() - sources.keys())):
+        start = {} if at else {"class": "sg-start"}  # Where a wide picture opens.
+        sources[tensor] = terminal(tensor, note, look, **start)
+    for tensor, _ in body.outputs:
+        if tensor in sources or not scene.is_focused:
+            end = terminal(tensor, f"output {analysis.type(tensor)}")
+            if tensor in sources:
+                dot.edge(sources[tensor], end, weight="20")
+    spine, joined = _spine(scene.nodes), set[tuple[str, str]]()
+    copies = {copy.name: copy for copy in scene.offload.boundaries} if scene.offload else {}
+    producer = index_of(scene.graph).producer
     for tensor, targets in readers.items():
-        if tensor not in sources:
-            continue
         shape = analysis.type(tensor).shape
-        labelled = shape is not None and len(shown) <= _QUICK_LAYOUT_NODES
-        label = f"< {_text(shape_text(shape or ()))}>" if labelled else None
-        for at, (key, target) in enumerate(targets.items()):
-            source = sources[tensor]
-            if at and len(targets) > _MOST_READERS_DRAWN:
-                source = terminal(f"stub{len(dot.body)}", tensor, "from above")
-            weight = "20" if spine.get(target) is tensor else "1"
-            dot.edge(
-                source, key, None if at else label, tooltip=_tooltip(tensor.name), weight=weight
-            )
+        label = "" if shape is None or len(scene.boxes) > _QUICK_LAYOUT_BOXES else shape_text(shape)
+        for at, (key, target) in enumerate(targets.items() if tensor in sources else ()):
+            if (sources[tensor], key) in joined:
+                continue
+            joined.add((sources[tensor], key))
+            is_stub = at and len(targets) > _MOST_READERS_DRAWN
+            source = terminal(tensor, "from above") if is_stub else sources[tensor]
+            style = {
+                "tooltip": _tooltip(tensor.name),
+                "weight": "20" if spine.get(target) is tensor else "1",
+            }
+            maker = producer.get(tensor)
+            if (
+                maker
+                and tensor.name in copies
+                and scene.subgraph_of.get(maker.id) != scene.subgraph_of.get(target.id)
+            ):
+                size = copies[tensor.name].bytes
+                style |= {"class": "sg-copy", "color": COPY_COLOUR, "penwidth": "1.8"}
+                style["tooltip"] = _tooltip(
+                    f"{tensor.name}: {in_bytes(size) if size else 'is'} copied across"
+                )
+            dot.edge(source, key, f"< {_text(label)}>" if label and not at else None, **style)
+
+
+def _entrances(scene: Scene, unmade: set[Tensor]) -> Iterator[tuple[Tensor, str, str]]:
+    """Yield the live tensors that come from outside the picture, each with a note and a look."""
+    index, analysis = index_of(scene.graph), analysis_of(scene.graph)
+    feeds = [tensor for tensor, _ in scene.body.feeds]
+    for tensor in feeds:
+        if tensor in unmade or not scene.is_focused:
+            yield tensor, f"input {analysis.type(tensor)}", "plain"
+    others = {*unmade, *(() if scene.is_focused else scene.body.captured)}.difference(feeds)
+    for tensor in sorted(others, key=lambda tensor: tensor.id):
+        if tensor not in index.defined_in or tensor in index.main.captured:
+            yield tensor, "not defined", "fault"
+        elif not index.constant(tensor):
+            maker = index.producer.get(tensor)
+            yield tensor, f"from {maker.op if maker else 'outside'}", "plain"
 
 
 def _spine(nodes: list[Node]) -> dict[Node, Tensor]:

@@ -19,7 +19,7 @@ def escape(text: object) -> Markup:
     return Markup(html.escape(_NOT_IN_XML.sub("\ufffd", str(text))))
 
 
-def tag(name: str, *children: object, **attributes: str) -> Markup:
+def tag(name: str, /, *children: object, **attributes: str) -> Markup:
     """`name` may carry classes, as "div.card.wide". Empty children are skipped."""
     name, *classes = name.split(".")
     pairs = {"class": " ".join(f"sg-{entry}" for entry in classes), **attributes}

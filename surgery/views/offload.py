@@ -4,8 +4,9 @@ import itertools
 
 from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Cause, Offload, by_cause
-from surgery.views.dot import LOOKS, marks_of
 from surgery.views.markup import Markup, table, tag
+from surgery.views.overlays import swatch
+from surgery.views.scene import marks_of
 from surgery.wording import counted, in_bytes, listed
 
 _MOST_CAUSES = 12
@@ -77,12 +78,6 @@ def comparison_card(comparison: TargetComparison) -> Markup:
     )
     grid = table([*headings[:-1], "Placement", headings[-1]], cells)
     return tag("div.card", grid, tag("div.note.faint", comparison.bases))
-
-
-def swatch(look: str) -> Markup:
-    fill, border, style = LOOKS[look]
-    line = "dashed" if "dashed" in style else "solid"
-    return tag("span.swatch", style=f"background:{fill};border:1px {line} {border}")
 
 
 def _strip(offload: Offload) -> Markup:

@@ -10,21 +10,16 @@ from surgery.graph.problems import problems_of
 from surgery.graph.structure import Graph
 from surgery.repair.report import Rewriting
 from surgery.targets.offload import Offload
-from surgery.views.dot import marks_of, to_dot
+from surgery.views.dot import to_dot
 from surgery.views.drift import drift_card
 from surgery.views.layout import lay_out
 from surgery.views.markup import Markup, fragment, tag
-from surgery.views.offload import boundaries_card, offload_card, swatch
+from surgery.views.offload import boundaries_card, offload_card
+from surgery.views.overlays import offload_overlay
 from surgery.views.rewriting import left_card, rewriting_card
+from surgery.views.scene import Scene
 from surgery.wording import counted
 
-_LEGEND = {
-    "offloaded": "accelerator",
-    "uncertain": "uncertain",
-    "fallback": "CPU fallback",
-    "capped": "CPU, though supported",
-    "fault": "fault",
-}
 _MOST_FAULTS = 10
 
 
@@ -41,7 +36,8 @@ class Overview:
     report: Rewriting | None = None
 
 
-def overview_html(overview: Overview) -> Markup:
+def overview_html(overview: Overview, picture: Markup | None = None) -> Markup:
+    """`picture` takes the place of the static one."""
     graph, offload = overview.graph, overview.offload
     faults = problems_of(graph)
     panels = [tag("div.card.error", fault) for fault in faults[:_MOST_FAULTS]]
@@ -65,7 +61,7 @@ def overview_html(overview: Overview) -> Markup:
         tag(
             "div.columns",
             tag("div.panels", *panels),
-            figure(graph, offload, overview.highlighted, "new or changed"),
+            picture or figure(graph, offload, overview.highlighted, "new or changed"),
         ),
     )
 
@@ -82,12 +78,9 @@ def figure(
     graph: Graph, offload: Offload | None, highlighted: Collection[int], meaning: str
 ) -> Markup:
     """Return the picture with its legend, which says what the highlight means."""
+    scene = Scene(graph, offload, highlighted)
     try:
-        svg = Markup(lay_out(to_dot(graph, offload, highlighted)))
+        svg = Markup(lay_out(to_dot(scene)))
     except LayoutError as error:
         return tag("div.figure.card.faint", f"No picture. {error}")
-    looks = {mark.look for mark in marks_of(graph, offload).values()}
-    legend = [tag("span", swatch(look), text) for look, text in _LEGEND.items() if look in looks]
-    if highlighted:
-        legend.append(tag("span", tag("span.swatch", style="border:2px solid #7b2fbf"), meaning))
-    return tag("div.figure", tag("div.picture", svg), tag("div.legend", *legend))
+    return tag("div.figure", tag("div.picture", svg), offload_overlay(scene, meaning).legend)

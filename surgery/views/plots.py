@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from surgery.drift.histograms import Histogram
 from surgery.drift.layers import LayerDrift
@@ -11,6 +12,15 @@ from surgery.views.markup import Markup, table, tag
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM = 760, 190, 48, 22
 _BLUE, _ORANGE = "#2b72b8", "#e07410"
 _FLOOR = -8  # The exponent at which errors, and zero, are drawn at the bottom.
+
+
+class _Frame(NamedTuple):
+    width: int
+    height: int
+    left: int
+
+
+_WIDE = _Frame(_WIDTH, _HEIGHT, _LEFT)
 
 
 def depth_plot(layers: Sequence[LayerDrift]) -> Markup:
@@ -50,26 +60,38 @@ def depth_plot(layers: Sequence[LayerDrift]) -> Markup:
 
 
 def histogram_card(histogram: Histogram) -> Markup:
+    title = tag("div.heading", f"{histogram.name} ", tag("span.faint", "counts on a log scale"))
+    return tag("div.card", title, histogram_plot(histogram))
+
+
+def histogram_plot(histogram: Histogram, narrow: bool = False) -> Markup:
     """Heights are logarithmic, as one bin at zero would dwarf the rest."""
     sides = histogram.before, histogram.after
-    top, floor = math.log1p(max(side.max() for side in sides)), _HEIGHT - _BOTTOM
-    width, parts = (_WIDTH - _LEFT) / len(histogram.before), []
+    frame = _Frame(300, 110, 0) if narrow else _WIDE
+    top, floor = math.log1p(max(side.max() for side in sides)), frame.height - _BOTTOM
+    width, parts = (frame.width - frame.left) / len(histogram.before), []
     for number, (side, colour) in enumerate(zip(sides, (_BLUE, _ORANGE), strict=True)):
         for at, count in enumerate(side):
-            x, height = _LEFT + width * (at + number * 0.42), math.log1p(count) / top * (floor - 8)
+            x, height = (
+                frame.left + width * (at + number * 0.42),
+                math.log1p(count) / top * (floor - 8),
+            )
             hint = tag("title", f"{count:,} from {histogram.edges[at]:.3g}")
             bar = f"M{x:.1f} {floor}v-{height:.1f}h{width * 0.42:.1f}V{floor}z"
             parts.append(tag("path", hint, d=bar, fill=colour))
     ends = f"{histogram.edges[0]:.3g}", f"{histogram.edges[-1]:.3g}"
-    title = tag("div.heading", f"{histogram.name} ", tag("span.faint", "counts on a log scale"))
-    return tag("div.card", title, _plot(parts, ends, ("before", "after")))
+    return _plot(parts, ends, ("before", "after"), frame)
 
 
-def _plot(parts: list[Markup], ends: tuple[str, str], meanings: tuple[str, str]) -> Markup:
+def _plot(
+    parts: list[Markup], ends: tuple[str, str], meanings: tuple[str, str], frame: _Frame = _WIDE
+) -> Markup:
     """`ends` label the horizontal axis, and `meanings` are those of blue and orange."""
-    for text, x, anchor in zip(ends, (_LEFT, _WIDTH), ("start", "end"), strict=True):
-        parts.append(tag("text", text, x=str(x), y=str(_HEIGHT - 4), **{"text-anchor": anchor}))
-    size = {"viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "width": "100%", "fill": "currentColor"}
+    for text, x, anchor in zip(ends, (frame.left, frame.width), ("start", "end"), strict=True):
+        parts.append(
+            tag("text", text, x=str(x), y=str(frame.height - 4), **{"text-anchor": anchor})
+        )
+    size = {"viewBox": f"0 0 {frame.width} {frame.height}", "width": "100%", "fill": "currentColor"}
     keys = zip((_BLUE, _ORANGE), meanings, strict=True)
     legend = (
         tag("span", tag("span.swatch", style=f"background:{colour}"), text) for colour, text in keys

@@ -4,7 +4,7 @@ from surgery.repair.report import Rewriting
 from surgery.repair.suggesting import Suggestion, Suggestions
 from surgery.rules.library import RuleList
 from surgery.views.markup import Markup, table, tag
-from surgery.views.offload import swatch
+from surgery.views.overlays import swatch
 
 _MOST_SUGGESTIONS, _MOST_OPTIONS = 12, 4
 

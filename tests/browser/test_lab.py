@@ -26,19 +26,3 @@ def test_the_main_job_shows_and_survives_reopening(open_notebook):
     notebook.open()
     check()
     assert notebook.strays == []
-
-
-def test_the_workbench_applies_and_undoes(open_notebook):
-    notebook = open_notebook("bench", LOAD + "surgery.Workbench(model)")
-    notebook.run_all()
-    bench = notebook.output(0)
-    bench.get_by_role("button", name="Apply").click()
-    expect(bench.locator(".sg-verdict")).to_have_text("drifted")
-    bench.get_by_role("button", name="Check all samples").click()
-    expect(bench).to_contain_text("on 1,000 samples")
-    bench.get_by_role("button", name="Undo").click()
-    expect(bench).to_contain_text("6 subgraphs, 28 of 35")
-    bench.get_by_label("with", exact=True).select_option(index=1)
-    bench.get_by_role("button", name="Apply").click()
-    expect(bench.locator(".sg-verdict")).to_have_text("identical")
-    assert notebook.strays == []

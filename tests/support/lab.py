@@ -20,6 +20,7 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
+KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 expect.set_options(timeout=60_000)
 
 
@@ -49,6 +50,7 @@ def jupyter_lab(folder: Path):
         "--ip=127.0.0.1",
         "--port=0",
         "--expose-app-in-browser",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
     options += [f"--IdentityProvider.token={token}", "--LabApp.extension_manager=readonly"]
     with (folder / "server.log").open("w") as log:
@@ -65,31 +67,40 @@ def jupyter_lab(folder: Path):
         server.wait(30)
 
 
-class Notebook:
-    """An open notebook. `strays` collects page errors and requests to other hosts."""
+def watched_page(browser, home):
+    """Return a page, and a list that collects its errors and its requests to other hosts."""
+    page, strays = browser.new_page(viewport={"width": 1280, "height": 1000}), []
+    page.on("pageerror", lambda error: strays.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and strays.append(message.text))
+    page.on("request", lambda r: r.url.startswith((home, "data:", "blob:")) or strays.append(r.url))
+    return page, strays
 
-    def __init__(self, browser, server, path: Path, sources):
+
+class Notebook:
+    def __init__(self, browser, server, path: Path, sources, route="doc/tree"):
         kernel = {"name": "python3", "display_name": "Python 3"}
         cells = [nbformat.v4.new_code_cell(source) for source in sources]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
         url, token = server
-        self.strays = []
-        self.page = browser.new_page(viewport={"width": 1280, "height": 1000})
-        self.page.on("pageerror", lambda error: self.strays.append(str(error)))
-        local = (url, "data:", "blob:")
-        self.page.on("request", lambda r: r.url.startswith(local) or self.strays.append(r.url))
-        self._address = f"{url}doc/tree/{path.name}?token={token}"
+        self.folder = path.parent
+        self.page, self.strays = watched_page(browser, url)
+        self._address = f"{url}{route}/{path.name}?token={token}"
         self.open()
 
     def open(self):
         self.page.goto(self._address)
-        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-        self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'", timeout=60_000)
-        self.page.evaluate(f"async () => {{ await {kernel}.info }}")
+        self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'", timeout=60_000)
+        self.page.evaluate(f"async () => {{ await {KERNEL}.info }}")
 
     def command(self, name, **arguments):
         script = "async ([n, a]) => { await window.jupyterapp.commands.execute(n, a) }"
         self.page.evaluate(script, [name, arguments])
+
+    def execute(self, code):
+        """Run code in the kernel, as another cell would."""
+        script = f"async (code) => (await {KERNEL}.requestExecute({{code}}).done).content"
+        reply = self.page.evaluate(script, code)
+        assert reply["status"] == "ok", reply
 
     def run_all(self):
         self.command("notebook:run-all-cells")

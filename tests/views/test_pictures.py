@@ -39,7 +39,7 @@ def test_names_stay_text(name):
     model = named(name)
     assert name in texts(model.to_svg())
     page = model.find("Abs").replace("Neg").to_html()
-    assert "<script" not in page
+    assert page.count("<script") == 1
     assert "<b>输出" not in page
 
 
@@ -74,6 +74,6 @@ def test_a_layout_that_is_slow_or_fails_leaves_the_rest_of_the_report(tiny, monk
     with pytest.raises(surgery.LayoutError, match="Graphviz failed"):
         lay_out("digraph { unfinished")
     monkeypatch.setattr(overview, "lay_out", lambda dot: lay_out(dot, seconds=0.001))
-    page = tiny.to_html()
+    page = tiny._repr_html_()
     assert "No picture. The graph took over 0.001 s" in page
     assert "not a supported operator" in page
