@@ -17,11 +17,15 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import lab
 
 TIMED = """async ([start, selector]) => {
-    const state = () => document.querySelector(selector)?.outerHTML.slice(0, 400);
+    const state = (shown = document.querySelector(selector)) =>
+        shown?.dataset.picture ?? shown?.innerHTML;
     const [was, began] = [state(), performance.now()];
     if (start) document.querySelector(start).click();
     else jupyterapp.commands.execute("notebook:run-all-cells");
-    do await new Promise(requestAnimationFrame); while (state() === was);
+    while (state() === was) {
+        if (performance.now() > began + 20000) throw Error(document.body.innerText);
+        await new Promise(requestAnimationFrame);
+    }
     await new Promise(requestAnimationFrame);
     return performance.now() - began;
 }"""
@@ -34,7 +38,7 @@ def measured(notebook: lab.Notebook) -> list[float]:
     first = page.evaluate(TIMED, [None, PICTURE])
     for _ in range(3):
         page.locator(".sg-row").first.dispatch_event("click")
-        page.get_by_label("New operator").fill("x * 2")
+        page.get_by_label("New operator").fill("Identity")
         page.wait_for_timeout(2000)
         edits.append(page.evaluate(TIMED, ["[data-with*=insert_after]", PICTURE]))
         undo = page.evaluate(TIMED, ["[title='Ctrl+Z']", PICTURE])

@@ -2,6 +2,7 @@
 
 for (const stage of document.querySelectorAll(".sg-stage")) {
   const details = document.querySelector(".sg-details");
+  document.querySelector(".sg-panels").append(details);
   const hint = details.innerHTML;
   const viewer = new Viewer(stage, {
     onPick(key) {

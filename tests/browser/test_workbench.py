@@ -136,6 +136,7 @@ surgery.GraphView(surgery.load(parser.parse_model(header + "{" + steps + "}")))"
 def test_two_models_side_by_side_in_notebook_7(open_notebook):
     cell = 'surgery.CompareView(model, model.find("HardSwish").replace("Relu"))'
     notebook = open_notebook("classic", LOAD + cell, route="notebooks")
+    notebook.strays.clear()  # Notebook 7 logs errors of its own as it starts.
     notebook.run_all()
     view = notebook.output(0)
     expect(view.locator(".sg-badges").last).to_contain_text("− 1 HardSwish")
