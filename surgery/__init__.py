@@ -31,6 +31,7 @@ from surgery.runtime.sessions import load_custom_ops
 from surgery.selection import Selection
 from surgery.sources import load
 from surgery.targets.choosing import target, target_names
+from surgery.versions import compare_versions
 
 if TYPE_CHECKING:
     from surgery.workbench import CompareView, DriftView, GraphView, Workbench
@@ -55,6 +56,7 @@ __all__ = [
     "TargetError",
     "Workbench",
     "box_agreement",
+    "compare_versions",
     "images",
     "list_rules",
     "load",

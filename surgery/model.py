@@ -25,10 +25,10 @@ from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView,
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
+from surgery.model_accuracy import Accuracy
 from surgery.model_edits import as_names
-from surgery.model_repairs import Repairs, Rules
+from surgery.model_repairs import Rules
 from surgery.recorded import recorded, target_call
-from surgery.repair.report import Rewriting
 from surgery.runtime.samples import Samples, as_samples
 from surgery.scripting.recording import Call, Verbatim
 from surgery.scripting.script import Recorded, write_script
@@ -45,6 +45,7 @@ from surgery.views.layout import lay_out
 from surgery.views.listing import listing
 from surgery.views.markup import Markup
 from surgery.views.overview import overview_html
+from surgery.views.repairs import EditReport
 from surgery.views.scene import Scene
 from surgery.views.standalone import standalone
 from surgery.wording import counted
@@ -63,7 +64,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Repairs):
+class Model(Accuracy):
     """One version of a model. Every edit returns a new one and leaves this as it is."""
 
     _version: Version
@@ -73,7 +74,7 @@ class Model(Repairs):
     _parent: "Model | None" = None
     _description: str = ""
     _call: Call | None = None
-    report: Rewriting | None = None  # If simplify(), fit() or apply() made this version.
+    report: EditReport | None = None  # From simplify, fit, apply, heal or to_precision.
 
     def using(
         self, *, target: TargetLike | None = _UNCHANGED, samples: Any = _UNCHANGED
@@ -310,6 +311,9 @@ class Model(Repairs):
         return type(self)(
             own, self.name, target or self.target, self._sampled, self, description, report=report
         )
+
+    def _baseline(self, against: Any) -> Version:
+        return _as_model(against, self.original)._version
 
     def _recorded_as(self, method: str, *args: Any) -> "Model":
         return self._made_by(Call(None, method, args))

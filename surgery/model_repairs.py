@@ -60,18 +60,24 @@ class Repairs(WholeModelEdits, ABC):
         rules: Rules = (),
         min_agreement: float | None = None,
         tolerance: float | None = None,
+        heal: bool = False,
     ) -> Self:
         """Rewrite what the target refuses, with exact rules, and check the result.
 
         `shapes` are as for `fix_shapes`. Nodes and tensors named in `keep` stay. `rules` add to the
         library. Approximate rules apply only within a budget on the model's samples: a least top-1
-        agreement, or a `tolerance` for each output's `max_rel`.
+        agreement, or a `tolerance` for each output's `max_rel`. With `heal`, a rule that is over
+        budget gets a second chance with refitted weights.
         """
         self._require_valid("fit")
         device, library = self._chosen(target), _with_library(rules)
         allowance = Allowance(min_agreement, tolerance)
         if has_budget := allowance != Allowance():
             allowance.require_valid(self._sampled)
+        elif heal:
+            raise EditError(
+                "Only approximate rules need healing. Give min_agreement= or tolerance=."
+            )
         start, notes = self._pinned(device, shapes)
         fitters: list[Fitter] = []
 
@@ -88,7 +94,7 @@ class Repairs(WholeModelEdits, ABC):
         trail, limits, drift, faults = checked(search, limits, self._sampled, is_in_budget)
         notes += [*_conversion(start, trail), *fitters[-1].notes, *faults]
         if has_budget and self._sampled:
-            approximator = Approximator(device, library, limits, self._sampled, allowance)
+            approximator = Approximator(device, library, limits, self._sampled, allowance, heal)
             trail = approximator.approximated(trail)
             drift, notes = approximator.drift or drift, notes + approximator.notes
         version, usable = (

@@ -4,6 +4,9 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from surgery.drift.metrics import TensorDrift, least_scale
 from surgery.drift.randomness import random_tensors
 from surgery.drift.running import Comparison, Run, Side
@@ -13,6 +16,7 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph, Tensor
+from surgery.graph.types import is_float, numpy_dtype
 from surgery.runtime.feeding import batch_size
 from surgery.runtime.segments import can_cross, workspace_of
 from surgery.runtime.sessions import Session, part_of
@@ -36,9 +40,14 @@ class _Region(NamedTuple):
 
     session: Session
     counterparts: dict[int, Tensor]
+    floats: dict[int, DTypeLike]  # The other side may have another precision.
 
     def on(self, side: Side) -> object:
-        return self.session.run({key: side[tensor] for key, tensor in self.counterparts.items()})[0]
+        feed = {key: side[tensor] for key, tensor in self.counterparts.items()}
+        for key, dtype in self.floats.items():
+            if isinstance(feed[key], np.ndarray):
+                feed[key] = feed[key].astype(dtype, copy=False)
+        return self.session.run(feed)[0]
 
 
 def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor, Tensor]]:
@@ -151,7 +160,12 @@ def _regions(
 
 def _region(graph: Graph, result: Tensor, counterparts: dict[Tensor, Tensor]) -> _Region:
     session = Session(part_of(graph, [result], _AllBut(counterparts, result)))
-    return _Region(session, {tensor.id: counterparts[tensor] for tensor in session.inputs})
+    dtypes = {tensor.id: analysis_of(graph).type(tensor).dtype for tensor in session.inputs}
+    return _Region(
+        session,
+        {tensor.id: counterparts[tensor] for tensor in session.inputs},
+        {key: numpy_dtype(dtype) for key, dtype in dtypes.items() if is_float(dtype)},
+    )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ class Harm(NamedTuple):
 
 
 def harm_of(drift: Drift) -> Harm:
-    ratios = [10 ** (-output.sqnr_db / 20) for output in drift.outputs.values()]
+    outputs = list(drift.outputs.values())
+    # The distance between two class numbers means nothing, so floats speak if they can.
+    floats = [o for o in outputs if o.mismatch or (o.tolerance and o.max_abs)]
+    ratios = [10 ** (-output.sqnr_db / 20) for output in floats or outputs]
     noise = max((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=math.nan)
     damage = noise if drift.agreement is None else 1 - drift.agreement
     return Harm(drift.verdict == "inconclusive", damage, noise)

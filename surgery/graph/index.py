@@ -137,6 +137,10 @@ class Index:
     def is_used(self, tensor: Tensor) -> bool:
         return tensor in self.readers or tensor in self.exits
 
+    def sole_reader(self, tensor: Tensor) -> Node | None:
+        readers = self.readers.get(tensor, [])
+        return readers[0] if len(readers) == 1 and tensor not in self.exits else None
+
     def constant(self, tensor: Tensor | None) -> Weight | None:
         """Return a tensor's value if it is an initializer, a Constant or an Identity of those."""
         seen = set()

@@ -9,12 +9,16 @@ from surgery.drift.comparing import Settings, compare, compare_each
 from surgery.drift.observing import value_ranges
 from surgery.drift.report import Drift
 from surgery.drift.sensitivity import harm_of
+from surgery.editing.committing import Edited
 from surgery.errors import EditError, SampleError
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Tensor
 from surgery.repair.fitting import Fitter
+from surgery.repair.healing.healing import healed
+from surgery.repair.healing.material import split
+from surgery.repair.healing.plan import plan_of
 from surgery.repair.trail import Limits, Trail
-from surgery.rules.applying import Use, uses_of
+from surgery.rules.applying import Rewritten, Use, uses_of
 from surgery.rules.rule import Rule
 from surgery.targets.target import Target
 from surgery.wording import counted
@@ -55,9 +59,15 @@ class Approximator:
         limits: Limits,
         sampled: Sampled,
         allowance: Allowance,
+        heals: bool,
     ) -> None:
+        """If it `heals`, the budget is measured on the samples that healing holds out."""
+        self._sampled, self._heals = sampled, heals
         self._rules, self._limits = [rule for rule in rules if not rule.exact], limits
-        self._settings, self._allowance = Settings(sampled), allowance
+        self._settings, self._allowance = (
+            Settings(split(sampled)[1] if heals else sampled),
+            allowance,
+        )
         self._fitter = Fitter(target, rules, limits, self._ranges)
         self.notes: list[str] = []
         self.drift: Drift | None = None  # Of the last trail that was accepted.
@@ -79,6 +89,8 @@ class Approximator:
             ]
             if uses and (whole := self._with(trail, uses)) is not trail:
                 accepted = self._accepts(whole, f"{rule.name} at {counted(len(uses), 'site')}")
+                if not accepted and self._heals and (mended := self._healed(whole)) is not whole:
+                    whole, accepted = mended, self._accepts(mended, f"{rule.name}, healed")
                 trail = whole if accepted else self._partly(trail, uses)
         return trail
 
@@ -86,6 +98,20 @@ class Approximator:
         """Return the trail itself unless these uses, and exact rules after them, offload more."""
         changed = self._fitter.improved(self._fitter.applied(trail, uses))
         return changed if self._fitter.score(changed).cpu < self._fitter.score(trail).cpu else trail
+
+    def _healed(self, trail: Trail) -> Trail:
+        plan = plan_of(trail.start, trail.version, self._limits.kept, ())
+        version, report = (
+            healed(trail.start, trail.version, plan, self._sampled)
+            if plan.layers
+            else (trail.version, None)
+        )
+        if version is trail.version or report is None:
+            return trail
+        self.notes.append(
+            f"{report.title}. The budget is measured on every eighth sample, which that never saw."
+        )
+        return trail.then(Rewritten(Edited(version.graph, version.change), []))
 
     def _partly(self, trail: Trail, uses: list[Use]) -> Trail:
         singly = (self._fitter.applied(trail, [use]).version for use in uses)
@@ -117,5 +143,4 @@ class Approximator:
         return met
 
     def _ranges(self, graph: Graph, tensors: Sequence[Tensor]) -> list[tuple[float, float]]:
-        assert self._settings.sampled
-        return value_ranges(Version(graph, self._latest), tensors, self._settings.sampled)
+        return value_ranges(Version(graph, self._latest), tensors, self._sampled)

@@ -57,7 +57,14 @@ class Rewriting(Report):
     def check(self) -> str:
         """The result of the check, in one line."""
         drift = self.drift
-        return f"Check: {drift.verdict}, on {drift.evidence}." if drift and drift.outputs else ""
+        offer = ' That is in float; to_precision("int8").drift() checks 8 bits.' * bool(
+            self.suggest
+        )
+        return (
+            f"Check: {drift.verdict}, on {drift.evidence}.{offer}"
+            if drift and drift.outputs
+            else ""
+        )
 
     def __str__(self) -> str:
         lines = [

@@ -73,7 +73,7 @@ class Limits:
 
     @staticmethod
     def of(graph: Graph, keep: Names | None) -> "Limits":
-        nodes = [*_named(graph, keep), *_at_the_mercy_of_feeds(graph)]
+        nodes = [*named_nodes(graph, keep), *_at_the_mercy_of_feeds(graph)]
         return Limits(frozenset(node.id for node in nodes))
 
     def keeping(self, ids: set[int]) -> "Limits":
@@ -90,14 +90,14 @@ class Limits:
         return lambda node: made.name not in self.banned and self.allows(node) and bool(also(node))
 
 
-def _named(graph: Graph, keep: Names | None) -> Iterator[Node]:
+def named_nodes(graph: Graph, keep: Names | None) -> Iterator[Node]:
     """Naming a tensor keeps the node that makes it."""
     nodes = index_of(graph).nodes.values()
     for entry in [keep] if keep and not isinstance(keep, list | tuple | set) else keep or ():
         names = {name for node in nodes for name in _names(node)}
         if not (wanted := matching_names(entry, names)):
             hint = did_you_mean(str(entry), names) or " print(model) lists the names."
-            raise EditError(f"keep= has {entry!r}, which names no node or result.{hint}")
+            raise EditError(f"{entry!r} names no node or result.{hint}")
         yield from (node for node in nodes if not wanted.isdisjoint(_names(node)))
 
 

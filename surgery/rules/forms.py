@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from surgery.editing.building import Value
-from surgery.graph.inspection import NodeView
+from surgery.graph.inspection import NodeView, TensorView
 from surgery.graph.types import Array, Shape
 from surgery.rules.rule import DeclinedError, need
 
+Shaped = Value | NodeView | TensorView
 MOST_NEW_ELEMENTS = 1 << 22  # The largest constant that a rule may make up.
 
 
-def dims(tensor: Value | NodeView) -> Shape:
+def dims(tensor: Shaped) -> Shape:
     """Return the shape of a tensor, or of a node's result, if its rank is known."""
     if (shape := tensor.shape) is None:
         raise DeclinedError("the rank is unknown.")
@@ -27,11 +28,11 @@ def static(shape: Iterable[Any]) -> list[int]:
     return found
 
 
-def sizes(tensor: Value | NodeView) -> list[int]:
+def sizes(tensor: Shaped) -> list[int]:
     return static(dims(tensor))
 
 
-def rank(tensor: Value | NodeView) -> int:
+def rank(tensor: Shaped) -> int:
     return len(dims(tensor))
 
 

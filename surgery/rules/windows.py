@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView
-from surgery.rules.forms import dims, static
+from surgery.rules.forms import Shaped, dims, static
 from surgery.rules.rule import need
 
 Sizes = Sequence[int]
@@ -21,7 +20,7 @@ class Window(NamedTuple):
     ends: Sizes
 
     @staticmethod
-    def of(node: NodeView, x: Value, weight: Value | None = None) -> "Window":
+    def of(node: NodeView, x: Shaped, weight: Shaped | None = None) -> "Window":
         """A pool's `ceil_mode` becomes more padding at the ends."""
         kernel = static(dims(weight)[2:]) if weight is not None else node.parameter("kernel_shape")
         count, ones = len(kernel), [1] * len(kernel)
@@ -64,7 +63,7 @@ class Window(NamedTuple):
             max(pads) < k for k, *pads in zip(self.kernel, self.begins, self.ends, strict=True)
         )
 
-    def slack(self, x: Value) -> list[int]:
+    def slack(self, x: Shaped) -> list[int]:
         """Return how far the window can move along each axis."""
         axes = zip(static(dims(x)[2:]), self.begins, self.ends, self.spans, strict=True)
         return [size + begin + end - span for size, begin, end, span in axes]

@@ -76,9 +76,7 @@ class _Pictures:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, key: int | slice) -> Any:
-        if isinstance(key, slice):
-            return dataclasses.replace(self, paths=self.paths[key])
+    def __getitem__(self, key: int) -> Any:
         return self._prepared(self._decoded(self.paths[key]))
 
     def suited_to(self, inputs: Inputs) -> "_Pictures":

@@ -74,9 +74,13 @@ class Samples:
         """Return one sample's input, or some of the samples with their labels."""
         if not isinstance(key, slice):
             return self._inputs[key]
-        labels = None if self.labels is None else self.labels[key]
-        part = Samples(self._inputs[key], labels, self.state)
-        part.class_count = self.class_count
+        return self.picked(range(len(self))[key])
+
+    def picked(self, numbers: Sequence[int]) -> "Samples":
+        """Return the samples at some positions, with their labels."""
+        labels = None if self.labels is None else [self.labels[at] for at in numbers]
+        part = Samples(_Picked(self._inputs, numbers), labels, self.state)
+        part.class_count, part.synthetic = self.class_count, self.synthetic
         return part
 
     def __iter__(self) -> Iterator[Any]:
@@ -84,9 +88,7 @@ class Samples:
 
     def read(self, inputs: Inputs) -> Iterator[Sample]:
         """Yield the samples for a model with these inputs, from which images take their size."""
-        source = (
-            self._inputs.suited_to(inputs) if hasattr(self._inputs, "suited_to") else self._inputs
-        )
+        source = _suited(self._inputs, inputs)
         for at in range(len(self)):
             yield Sample(source[at], None if self.labels is None else self.labels[at])
 
@@ -100,6 +102,26 @@ def as_samples(samples: Any, labels: Any = None) -> Samples:
 
 def _sized(inputs: Any) -> bool:
     return hasattr(inputs, "__len__") and getattr(inputs, "ndim", 1) > 0
+
+
+class _Picked:
+    """Some samples of a source, which is not copied."""
+
+    def __init__(self, source: Any, numbers: Sequence[int]) -> None:
+        self._source, self._numbers = source, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: int) -> Any:
+        return self._source[self._numbers[at]]
+
+    def suited_to(self, inputs: Inputs) -> "_Picked":
+        return _Picked(_suited(self._source, inputs), self._numbers)
+
+
+def _suited(source: Any, inputs: Inputs) -> Any:
+    return source.suited_to(inputs) if hasattr(source, "suited_to") else source
 
 
 class _Rows:
@@ -117,7 +139,7 @@ class _Rows:
     def __len__(self) -> int:
         return len(next(iter(self._columns.values())))
 
-    def __getitem__(self, key: int | slice) -> Any:
+    def __getitem__(self, key: int) -> Any:
         return {name: column[key] for name, column in self._columns.items()}
 
 

@@ -91,9 +91,7 @@ class Spool:
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def __getitem__(self, key: int | slice) -> Any:
-        if isinstance(key, slice):
-            return Spool((self[at],) for at in range(len(self))[key])
+    def __getitem__(self, key: int) -> Any:
         with self._lock:
             self._file.seek(self._offsets[key])
             return pickle.load(self._file)

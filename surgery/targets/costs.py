@@ -105,6 +105,4 @@ def folded(index: Index, group: Sequence[Node], folds: Sequence[Sequence[str]]) 
 
 
 def _sole_reader(index: Index, node: Node) -> Node | None:
-    outputs = node.writes
-    readers = index.readers.get(outputs[0], []) if len(outputs) == 1 else []
-    return readers[0] if len(readers) == 1 and outputs[0] not in index.exits else None
+    return index.sole_reader(node.writes[0]) if len(node.writes) == 1 else None

@@ -27,12 +27,7 @@ def tidl_options(graph: Graph, target: Target) -> dict[str, Any]:
         denied |= {node for node in nodes if target.check(NodeView(graph, node))}
     names = [compiler_name(node) for node in nodes if node in denied and node.op not in types]
     bearers = Counter(map(compiler_name, nodes))
-    for name in names:
-        if "," in name or name != name.strip() or bearers[name] > 1:
-            raise TargetError(
-                f"TIDL cannot list the node {name!r}: its name has a comma or outer spaces, or is "
-                "not unique. Change it with rename() or rename_duplicates()."
-            )
+    names = [listable(name, bearers[name]) for name in names]
     options: dict[str, Any] = {
         "tensor_bits": target.bits,
         "max_num_subgraphs": target.limits.get("subgraphs", 16),
@@ -49,3 +44,13 @@ def tidl_options(graph: Graph, target: Target) -> dict[str, Any]:
         # onnxruntime's own rewrites would rename and change the nodes that TIDL sees.
         "graph_optimization_level": "ORT_DISABLE_ALL",
     }
+
+
+def listable(name: str, bearers: int = 1) -> str:
+    """Return a name that TIDL's comma-separated lists can hold."""
+    if "," in name or name != name.strip() or bearers > 1:
+        raise TargetError(
+            f"TIDL cannot list the node {name!r}: its name has a comma or outer spaces, or is "
+            "not unique. Change it with rename() or rename_duplicates()."
+        )
+    return name

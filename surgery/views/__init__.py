@@ -6,6 +6,9 @@ from surgery.drift.histograms import Histogram
 from surgery.drift.report import Drift, Layers
 from surgery.drift.sensitivity import Sensitivity
 from surgery.editing.diffing import Diff
+from surgery.repair.healing.healing import Healing
+from surgery.repair.healing.plan import HealPlan
+from surgery.repair.precision.converting import Conversion
 from surgery.repair.report import Rewriting
 from surgery.repair.suggesting import Suggestions
 from surgery.rules.library import RuleList
@@ -17,6 +20,7 @@ from surgery.views.markup import fragment
 from surgery.views.offload import comparison_card
 from surgery.views.overview import offload_html
 from surgery.views.plots import histogram_card, sensitivity_card
+from surgery.views.repairs import plan_html, report_card
 from surgery.views.rewriting import left_card, rewriting_card, rules_card, suggestions_card
 
 html_of.register(Diff, lambda diff: fragment(diff_card(diff)))
@@ -30,3 +34,6 @@ html_of.register(Histogram, lambda histogram: fragment(histogram_card(histogram)
 html_of.register(Rewriting, lambda report: fragment(rewriting_card(report), left_card(report)))
 html_of.register(Suggestions, lambda suggestions: fragment(suggestions_card(suggestions)))
 html_of.register(RuleList, lambda rules: fragment(rules_card(rules)))
+html_of.register(Healing, lambda report: fragment(report_card(report)))
+html_of.register(Conversion, lambda report: fragment(report_card(report)))
+html_of.register(HealPlan, plan_html)

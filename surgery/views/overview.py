@@ -5,18 +5,16 @@ from dataclasses import dataclass
 
 from surgery.drift.report import Drift
 from surgery.editing.diffing import Diff
-from surgery.errors import LayoutError
 from surgery.graph.problems import problems_of
 from surgery.graph.structure import Graph
 from surgery.repair.report import Rewriting
 from surgery.targets.offload import Offload
-from surgery.views.dot import to_dot
 from surgery.views.drift import drift_card
-from surgery.views.layout import lay_out
 from surgery.views.markup import Markup, fragment, tag
 from surgery.views.offload import boundaries_card, offload_card
 from surgery.views.overlays import offload_overlay
-from surgery.views.rewriting import left_card, rewriting_card
+from surgery.views.repairs import EditReport, report_card, static_figure
+from surgery.views.rewriting import left_card
 from surgery.views.scene import Scene
 from surgery.wording import counted
 
@@ -33,7 +31,7 @@ class Overview:
     diff: Diff | None = None
     drifts: Sequence[tuple[str, Drift]] = ()
     highlighted: Collection[int] = ()
-    report: Rewriting | None = None
+    report: EditReport | None = None
 
 
 def overview_html(overview: Overview, picture: Markup | None = None) -> Markup:
@@ -44,7 +42,7 @@ def overview_html(overview: Overview, picture: Markup | None = None) -> Markup:
     if faults[_MOST_FAULTS:]:
         panels.append(tag("div.card.error", f"model.problems lists all {len(faults):,} problems."))
     if overview.report:
-        panels.append(rewriting_card(overview.report))
+        panels.append(report_card(overview.report))
     elif overview.diff is not None:
         panels.append(tag("div.card", tag("div.heading", overview.edit), overview.diff))
     if offload:
@@ -53,7 +51,7 @@ def overview_html(overview: Overview, picture: Markup | None = None) -> Markup:
         hint = 'No target is set. model.using(target="tidl-9.2") shows what an accelerator takes.'
         panels.append(tag("div.card.faint", hint))
     panels += [drift_card(drift, heading) for heading, drift in overview.drifts]
-    if overview.report and (left := left_card(overview.report)):
+    if isinstance(overview.report, Rewriting) and (left := left_card(overview.report)):
         panels.append(left)
     facts = f" {counted(len(graph.main.nodes), 'node')}, opset {graph.opset}"
     return fragment(
@@ -79,8 +77,4 @@ def figure(
 ) -> Markup:
     """Return the picture with its legend, which says what the highlight means."""
     scene = Scene(graph, offload, highlighted)
-    try:
-        svg = Markup(lay_out(to_dot(scene)))
-    except LayoutError as error:
-        return tag("div.figure.card.faint", f"No picture. {error}")
-    return tag("div.figure", tag("div.picture", svg), offload_overlay(scene, meaning).legend)
+    return static_figure(scene, offload_overlay(scene, meaning).legend)

@@ -67,11 +67,12 @@ class Scene:
         offload: Offload | None,
         highlighted: Collection[int] = (),
         view: View | None = None,
+        marks: dict[int, Mark] | None = None,
     ) -> None:
         self.graph, self.offload, self.highlighted = graph, offload, highlighted
         self.view = view = view or View()
         self.body: Body = index_of(graph).bodies.get(view.body or 0, graph.main)
-        self.marks = marks_of(graph, offload)
+        self.marks = marks_of(graph, offload) if marks is None else marks
         groups = enumerate(offload.subgraphs if offload else ())
         self.subgraph_of = {node.id: number for number, group in groups for node in group}
         wanted = {*self.marks, *view.revealed}

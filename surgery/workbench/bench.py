@@ -15,12 +15,13 @@ from surgery.rules.folding import FOLDING
 from surgery.targets.offload import Offload
 from surgery.views.details import Editor
 from surgery.views.markup import tag
-from surgery.views.rewriting import rewriting_card
+from surgery.views.repairs import report_card
 from surgery.workbench import editing_panels, formulas
 from surgery.workbench.background import Job
 from surgery.workbench.choosing import selection_of
 from surgery.workbench.controls import button, choice
 from surgery.workbench.graph_view import GraphView
+from surgery.workbench.precision import drift_line
 from surgery.workbench.timeline import Entry, Timeline, edit_line
 
 
@@ -64,7 +65,7 @@ class Workbench(GraphView):
                 )
                 if len(versions) > 1
                 else "",
-                report=rewriting_card(model.report) if model.report else "",
+                report=report_card(model.report) if model.report else "",
                 script="",
             )
             if self._offload or not model.target:
@@ -78,7 +79,7 @@ class Workbench(GraphView):
         )
 
     def _checked(self, drift: Drift) -> None:
-        if self._baseline._version is self._shown.original._version:
+        if self._baseline._version is self._shown.original._version and self.precision == "float":
             self._timeline.current.drift = drift
         super()._checked(drift)
         if drift.checked < drift.available and drift.checked >= self.MOST_CHECKED_UNASKED:
@@ -136,6 +137,7 @@ class Workbench(GraphView):
             job.publish(lambda: self._commit(made))
 
         self._put(status=tag("div.line", tag("span.faint", doing), button("Cancel", "dismiss")))
+        self._checking.cancel()  # It would take the cores, and the progress bar.
         self._working.start(work, self._show_progress)
 
     def _on_edit(self, how: str, text: str) -> None:
@@ -165,6 +167,9 @@ class Workbench(GraphView):
     def _on_fit(self) -> None:
         self._in_background("Fitting…", self._shown.fit)
 
+    def _on_heal(self) -> None:
+        self._in_background("Healing…", self._shown.heal)
+
     def _on_target(self, value: str) -> None:
         try:
             self._commit(
@@ -177,14 +182,14 @@ class Workbench(GraphView):
             raise
 
     def _on_check_all(self) -> None:
-        model, baseline = self._shown, self._baseline
+        model, baseline = self._measured_model, self._baseline
 
         def check(job: Job) -> None:
-            drift = model.drift(against=baseline)
+            drift = model().drift(against=baseline)
             job.publish(lambda: self._checked(drift))
 
         self._checking.start(check, self._show_progress)
-        self._say_line("model.drift()")
+        self._say_line(drift_line(self.precision))
 
     # The timeline
 
@@ -232,6 +237,6 @@ class Workbench(GraphView):
         return self._say_line(f"model.save({path!r})", f"Saved {saved.absolute()}")
 
     def _on_dismiss(self) -> None:
-        self._working.cancel()
-        self._put(progress="")
+        if self._working.is_busy:
+            self._show(self._shown)
         self._say_line("")

@@ -15,6 +15,7 @@ from surgery.views.markup import fragment, tag
 from surgery.views.plots import histogram_card
 from surgery.workbench.background import Job, Lane
 from surgery.workbench.controls import progress_bar
+from surgery.workbench.precision import PRECISION_CHOICES, measured_at
 
 
 class DriftView(ipywidgets.VBox):  # type: ignore[misc]
@@ -34,8 +35,11 @@ class DriftView(ipywidgets.VBox):  # type: ignore[misc]
             for name in ("progress", "drift", "layers", "flips", "histogram")
         }
         self._tensor = ipywidgets.Dropdown(description="Values of", layout={"width": "auto"})
+        choices = [(text, name) for name, text in PRECISION_CHOICES.items()]
+        self._precision = ipywidgets.Dropdown(description="Measure", options=choices)
+        self._precision.observe(lambda change: self._start(), "value")
         *cards, histogram = self._cards.values()
-        super().__init__([*cards, self._tensor, histogram])
+        super().__init__([self._precision, *cards, self._tensor, histogram])
         self._lock = threading.RLock()
         self._measuring, self._counting = (Lane(self._lock, self._fail) for _ in range(2))
         self.model, self.against = model, against
@@ -67,7 +71,8 @@ class DriftView(ipywidgets.VBox):  # type: ignore[misc]
 
     def _measure(self, job: Job) -> None:
         """Layers and histograms rest on the first samples, and the verdict on all."""
-        model, baseline = self.model, self.against or self.model.original
+        baseline = self.against or self.model.original
+        model = measured_at(self.model, self._precision.value)()
         glance = self._first = model._glance(baseline, GLANCE)
         job.publish(lambda: self._put(drift=drift_card(glance)))
         if glance.repeat:

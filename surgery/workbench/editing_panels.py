@@ -40,6 +40,12 @@ def toolbar(timeline: Timeline) -> Markup:
             ".primary",
             bool(model.target),
         ),
+        button(
+            "Heal",
+            "heal",
+            "Refit the weights to win back accuracy",
+            enabled=bool(model.parent and model.samples),
+        ),
         button("Save…", "ask_path"),
     )
 

@@ -45,6 +45,7 @@ def frame(edits: bool, has_side: bool) -> Markup:
         tag(
             "div.toolrow",
             tag("span.tabs.overlays"),
+            _part("precision", "span"),
             _part("against", "span"),
             tag("span.gap"),
             _part("progress", "span"),

@@ -28,7 +28,9 @@ from surgery.workbench import panels
 from surgery.workbench.background import Job
 from surgery.workbench.browsing import Browsing
 from surgery.workbench.choosing import line_of, selection_of
+from surgery.workbench.controls import choice
 from surgery.workbench.frame import frame
+from surgery.workbench.precision import PRECISION_CHOICES, drift_line, measured_at
 
 _FEW_SAMPLES = Budget(samples=8)
 
@@ -37,11 +39,12 @@ class GraphView(Browsing):
     """Shows a model. Setting `model` updates the view, and `selection` reads what was clicked.
 
     The diff and drift overlays compare with `against`, by default the original. `values` gives
-    nodes, by name, numbers of your own to show as an overlay.
+    nodes, by name, numbers of your own to show as an overlay. Drift is measured at `precision`.
     """
 
     model = traitlets.Instance(Model)
     against = traitlets.Instance(Model, allow_none=True)
+    precision = traitlets.Enum(list(PRECISION_CHOICES), "float")
     MOST_CHECKED_UNASKED = 1000
     _edits = _is_bare = _is_older = False
 
@@ -64,7 +67,7 @@ class GraphView(Browsing):
         self.model, self.against = model, against
         self._show(model, keeps_place=False)
         self.observe(lambda change: self._show(self.model), "model")
-        self.observe(lambda change: self._show(self.model), "against")
+        self.observe(lambda change: self._show(self.model), ["against", "precision"])
         self.observe(lambda change: self._measure_layers(), "overlay")
         if values is not None:
             self.show_values(values)
@@ -103,6 +106,7 @@ class GraphView(Browsing):
             related = model.original._version is self._shown.original._version
             self._shown, self._serial = model, self._serial + 1
             self._drift: Drift | None = None
+            self._measured_model = measured_at(model, self.precision)
             self._layers: Layers | str | None = None  # Text says why there are none.
             try:
                 self._offload, failure = self._offload_of(model), None
@@ -168,17 +172,22 @@ class GraphView(Browsing):
         return panels.causes_panel(self._shown._graph, self._offload, causes)
 
     def _summarise(self) -> None:
-        is_edited = self._shown._version is not self._baseline._version
+        is_edited = self._shown._version is not self._baseline._version or self.precision != "float"
         drift = None if self._is_bare else panels.drift_figures(self._drift, is_edited)
         self._put(
             summary=tag("span", panels.offload_figures(self._offload), tag("span.drift", drift)),
             target=tag("b.name", self._shown.name),
+            precision=""
+            if self._is_bare
+            else choice(
+                "Precision of the drift check", "precision", PRECISION_CHOICES, self.precision
+            ),
         )
 
     def _check(self, job: Job) -> None:
-        model, baseline = self._shown, self._baseline
         if self._is_bare:
             return
+        model, baseline = self._measured_model(), self._baseline
         if model._version is baseline._version and not (model.samples and model.samples.labels):
             job.publish(lambda: self._checked(Drift()))
         else:
@@ -192,6 +201,10 @@ class GraphView(Browsing):
             whole = model._glance(baseline, Budget(samples=self.MOST_CHECKED_UNASKED))
             job.publish(lambda: self._checked(whole))
 
+    def _on_precision(self, value: str) -> None:
+        self.precision = value
+        self._say_line(drift_line(value))
+
     def _checked(self, drift: Drift) -> None:
         self._drift = drift
         self._put(progress="")
@@ -199,11 +212,11 @@ class GraphView(Browsing):
 
     def _measure_layers(self) -> None:
         """Layers cost a run of both models, so they wait until their overlay is chosen."""
-        model, baseline = self._shown, self._baseline
+        model, baseline = self._measured_model, self._baseline
 
         def measure(job: Job) -> None:
             try:
-                found: Layers | str = model._glance(baseline, _FEW_SAMPLES).layers
+                found: Layers | str = model()._glance(baseline, _FEW_SAMPLES).layers
             except SurgeryError as error:
                 found = str(error)
             job.publish(lambda: self._measured(found))
@@ -239,7 +252,11 @@ class GraphView(Browsing):
         if len(nodes) > 1 or index_of(model._graph).home(nodes[0]) is not model._graph.main:
             return
         try:
-            histogram = model._glance(baseline, _FEW_SAMPLES).histogram(nodes[0].writes[0].name)
+            histogram = (
+                self._measured_model()
+                ._glance(baseline, _FEW_SAMPLES)
+                .histogram(nodes[0].writes[0].name)
+            )
             shown = histogram_plot(histogram, narrow=True)
         except SurgeryError as error:
             shown = tag("div.faint", error)

@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 from support.models import load
 
 import surgery
-from surgery.views import overview
+from surgery.views import repairs
 from surgery.views.layout import lay_out
 
 HOSTILE = [
@@ -73,7 +73,7 @@ def test_a_widely_shared_tensor_is_drawn_as_stubs():
 def test_a_layout_that_is_slow_or_fails_leaves_the_rest_of_the_report(tiny, monkeypatch):
     with pytest.raises(surgery.LayoutError, match="Graphviz failed"):
         lay_out("digraph { unfinished")
-    monkeypatch.setattr(overview, "lay_out", lambda dot: lay_out(dot, seconds=0.001))
+    monkeypatch.setattr(repairs, "lay_out", lambda dot: lay_out(dot, seconds=0.001))
     page = tiny._repr_html_()
     assert "No picture. The graph took over 0.001 s" in page
     assert "not a supported operator" in page

@@ -210,3 +210,14 @@ def test_the_separate_widgets_compare_two_files(tiny):
 def test_a_path_is_not_a_model():
     with pytest.raises(surgery.SurgeryError, match=r"surgery\.load"):
         surgery.Workbench("model.onnx")
+
+
+def test_healing_and_the_precision_switch(fashion):
+    relu = fashion.using(samples=fashion.samples[:64]).find("HardSwish").replace("Relu")
+    do(bench := surgery.Workbench(relu), "heal")
+    bench.wait()
+    assert (bench.model.parent is relu, "Healed" in bench._part_report) == (True, True)
+    do(bench, "precision", value="int8")
+    bench.wait()
+    assert bench._drift.to_json() == bench.model.to_precision("int8").drift().to_json()
+    assert bench._timeline.current.drift.to_json() == bench.model.drift().to_json()

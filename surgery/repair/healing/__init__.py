@@ -1,0 +1,1 @@
+"""heal(): refits weights so that an edited model imitates its original."""

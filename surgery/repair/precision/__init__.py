@@ -1,0 +1,1 @@
+"""to_precision(): the model as an accelerator computes it."""

@@ -1,0 +1,198 @@
+"""QDQ quantisation by onnxruntime's quantiser, in a target's scheme."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from surgery.editing.adopting import adopted, exported
+from surgery.editing.committing import Edited
+from surgery.errors import EditError
+from surgery.graph.analysis import analysis_of
+from surgery.graph.index import index_of
+from surgery.graph.structure import Graph, Node, Tensor
+from surgery.graph.types import Array
+from surgery.repair.precision.floats import FULL, HALF, Ranges
+from surgery.targets.offload import offload_of
+from surgery.targets.placing import judges_of
+from surgery.targets.target import Target
+
+_LARGEST = 1e9  # Past this, a value is a mask's stand-in for infinity, and would leave no steps.
+_NEVER = {"Cast", "Constant", "ConstantOfShape", "If", "Loop", "Scan", "Shape", "Size"}
+_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+
+
+class Scheme(NamedTuple):
+    """Weights are always symmetric."""
+
+    bits: int
+    symmetric: bool = False
+    per_channel: bool = True
+    power_of_two: bool = False
+
+    def __str__(self) -> str:
+        kinds = [
+            "symmetric" if self.symmetric else "asymmetric",
+            "power-of-two scales" * self.power_of_two,
+        ]
+        return ", ".join(
+            filter(None, [*kinds, f"weights per {'channel' if self.per_channel else 'tensor'}"])
+        )
+
+
+class Quantizer:
+    """It holds the ranges, so that trying other layers at 16 bits needs no new calibration."""
+
+    def __init__(self, graph: Graph, ranges: Ranges, scheme: Scheme, target: Target | None) -> None:
+        self._graph, self._ranges, self._scheme = graph, dict(ranges), scheme
+        self.wholes: set[Node] = set()
+        index, analysis = index_of(graph), analysis_of(graph)
+        if not ranges:
+            raise EditError("This model has no float32 tensor. Quantise its float32 original.")
+        self._others = {
+            node
+            for node in graph.main.nodes
+            if any(analysis.type(t).dtype == HALF for t in node.reads + node.writes)
+        }
+
+        def is_unbounded(tensor: Tensor) -> bool:
+            weight = index.constant(tensor)
+            values = (
+                weight.array() if weight and weight.type.dtype == FULL else ranges.get(tensor, 0)
+            )
+            return not np.abs(values).max(initial=0) < _LARGEST
+
+        self.unbounded = {
+            n
+            for n in graph.main.nodes
+            if n.op not in _NEVER and any(map(is_unbounded, n.reads + n.writes))
+        }
+        if target and not any(device.compiler for device in target.devices):
+            self.wholes = {
+                n
+                for judge in judges_of(graph, target)
+                for w in judge.wholes.values()
+                for n in w.nodes
+            }
+            chains = (chain for some in offload_of(graph, target).folds.values() for chain in some)
+            for *_, inner, last in (
+                chain for chain in chains if chain[-1].op in ("Relu", "Clip") and chain[1:]
+            ):
+                # The target never stores what a folded activation cuts off.
+                self._ranges[inner._node.writes[0]] = ranges.get(last._node.writes[0], (0, 0))
+
+    def quantized(self, higher: Collection[Node] = ()) -> Edited:
+        """The `higher` nodes get 16 bits for their weights and results."""
+        from onnxruntime import quantization  # Slow to import.
+        from onnxruntime.quantization import calibrate
+
+        graph, scheme, kinds = self._graph, self._scheme, quantization.QuantType
+        signed = {8: kinds.QInt8, 16: kinds.QInt16}
+        activations = signed if scheme.symmetric else {8: kinds.QUInt8, 16: kinds.QUInt16}
+        overrides = {
+            t.name: o for t, o in self._overrides(higher, activations, signed).items() if o
+        }
+        ends = {
+            t.name: calibrate.TensorData(
+                lowest=np.array(low, np.float32), highest=np.array(high, np.float32)
+            )
+            for t, (low, high) in self._ranges.items()
+            if max(-low, high) < _LARGEST
+        }
+        options = {
+            "ActivationSymmetric": scheme.symmetric,
+            "WeightSymmetric": True,
+            "QDQKeepRemovableActivations": True,
+            "MinimumRealRange": 1e-6,
+            "TensorQuantOverrides": overrides,
+            "UseQDQContribOps": (scheme.bits == 16 or bool(higher)) and graph.opset < 21,
+        }
+        proto, names = exported(graph)
+        floats = self.wholes | self.unbounded | self._others
+        operators = {node.op for node in graph.main.nodes if node.kind == node.op} - _NEVER
+        try:
+            with _without_logging():
+                result: onnx.ModelProto = quantization.QDQQuantizer(
+                    proto,
+                    per_channel=scheme.per_channel,
+                    reduce_range=False,
+                    weight_qType=signed[scheme.bits],
+                    activation_qType=activations[scheme.bits],
+                    tensors_range=calibrate.TensorsData(calibrate.CalibrationMethod.MinMax, ends),
+                    nodes_to_quantize=[],
+                    nodes_to_exclude=[names[node] for node in floats if node in names],
+                    op_types_to_quantize=sorted(operators),
+                    extra_options=options,
+                ).quantize_model()
+        except Exception as error:  # It raises all kinds.
+            raise EditError(
+                f"onnxruntime's quantiser failed: {error!r}. Try simplify() first."
+            ) from error
+        return adopted(graph, result, names, "quantise")
+
+    def _overrides(
+        self, higher: Collection[Node], activations: Any, signed: Any
+    ) -> dict[Tensor, list[dict[str, Any]]]:
+        graph, scheme, index = self._graph, self._scheme, index_of(self._graph)
+        wide = {tensor for node in higher for tensor in node.writes}
+        wide |= {t for t, _ in graph.main.feeds if set(index.readers.get(t, ())) <= set(higher)}
+        found = {}
+        for tensor, (low, high) in self._ranges.items():
+            bits = 16 if tensor in wide else scheme.bits
+            if (tensor in wide or scheme.power_of_two) and max(-low, high) < _LARGEST:
+                found[tensor] = self._entries(np.array([max(-low, high)]), bits, activations[bits])
+        for node in graph.main.nodes:
+            bits = 16 if node in higher else scheme.bits
+            for at, tensor in enumerate(node.reads[: 2 if node.op in _WEIGHTED else None]):
+                weight, is_kernel = index.constant(tensor), node.op in _WEIGHTED and at == 1
+                if (
+                    weight
+                    and weight.type.dtype == FULL
+                    and weight.count
+                    and (scheme.power_of_two or node in higher)
+                ):
+                    axis = (
+                        _channel_axis(node, weight.array().ndim)
+                        if is_kernel and scheme.per_channel
+                        else None
+                    )
+                    rows = (
+                        weight.array()[None]
+                        if axis is None
+                        else np.moveaxis(weight.array(), axis, 0)
+                    )
+                    found[tensor] = self._entries(
+                        np.abs(rows).reshape(len(rows), -1).max(axis=1), bits, signed[bits]
+                    )
+                    found[tensor][0] |= {} if axis is None else {"axis": axis}
+        return found
+
+    def _entries(self, sizes: Array, bits: int, kind: Any) -> list[dict[str, Any]]:
+        """Return the quantiser's overrides for a tensor, with an entry for each channel."""
+        if not self._scheme.power_of_two:
+            return [{"quant_type": kind}]
+        scales = np.exp2(np.ceil(np.log2(np.maximum(sizes, 1e-6) / (2 ** (bits - 1) - 1))))
+        zero = np.array(0, f"int{bits}")
+        return [
+            {"quant_type": kind, "scale": np.array(scale, np.float32), "zero_point": zero}
+            for scale in scales
+        ]
+
+
+def _channel_axis(node: Node, rank: int) -> int:
+    by_row = node.op == "Conv" or node.get("transB")
+    return 0 if by_row else 1 if node.op == "ConvTranspose" else rank - 1
+
+
+@contextlib.contextmanager
+def _without_logging() -> Iterator[None]:
+    """The quantiser warns of harmless things on the root logger, which would also set that up."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
