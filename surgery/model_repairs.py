@@ -107,6 +107,7 @@ class Repairs(WholeModelEdits, ABC):
             notes,
             drift,
             lambda: suggestions(version.graph, device, usable, after_fit=True),
+            has_budget and drift is not None and allowance.is_met(drift),
         )
         return self._repaired(version, f"Fit to {device.name}", report, device)
 

@@ -29,6 +29,12 @@ def columns(rows: Iterable[Iterable[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
+def without_empty_columns(headings: list[str], rows: list[list[str]]) -> list[list[str]]:
+    """Return the headings and then the rows."""
+    filled = [at for at in range(len(headings)) if any(row[at] for row in rows)]
+    return [[row[at] for at in filled] for row in (headings, *rows)]
+
+
 def in_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB"):
         if count < 999.5:

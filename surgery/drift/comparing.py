@@ -165,7 +165,7 @@ class _Tally:
                 drift.obstacle = (
                     f"{random[before].label} draws random numbers, so any two runs differ."
                 )
-        if drift.verdict in ("identical", "rounding") and again.baseline is not again.edited:
+        if drift.passed and again.baseline is not again.edited:
             lively = [new for _, new in self.pairs if new.name in self._lively]
             drift.obstacle = evidence.doubt(dataclasses.replace(again, provider=None), lively)
 

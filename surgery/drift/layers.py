@@ -115,13 +115,12 @@ def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
             )
             if after in regions:
                 own, theirs = regions[after]
-                for part, value in (
-                    ("introduced", own.on(run.before)),
-                    ("inherited", theirs.on(run.after)),
-                ):
-                    found.append(
+                with contextlib.suppress(RunError):  # The other side's values have other shapes.
+                    parts = {"introduced": own.on(run.before), "inherited": theirs.on(run.after)}
+                    found += [
                         (after, part, run.measure(after.name, reference, value, floors[after]))
-                    )
+                        for part, value in parts.items()
+                    ]
             for side, tensor in ((run.before, before), (run.after, after)):
                 if tensor.id not in handed and tensor not in needed:
                     side.forget([tensor])

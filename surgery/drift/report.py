@@ -56,6 +56,11 @@ class Drift(Report):
         return worst("inconclusive" if blocked else "identical", *verdicts)
 
     @property
+    def passed(self) -> bool:
+        """Whether the verdict is "identical" or "rounding"."""
+        return self.verdict in ("identical", "rounding")
+
+    @property
     def cause(self) -> str:
         """Why the verdict is inconclusive, or what differs apart from the size of errors."""
         causes = [f"Output {o.name!r}: {o.cause}." for o in self.outputs.values() if o.cause]
@@ -130,7 +135,7 @@ class Drift(Report):
     def check(self, tolerance: float | Mapping[str, float] | None = None) -> "Drift":
         """Raise a `DriftError` unless the verdict is "identical" or "rounding"."""
         judged = self if tolerance is None else self.with_tolerance(tolerance)
-        if judged.verdict in ("identical", "rounding"):
+        if judged.passed:
             return judged
         failures = [
             f"Output {o.name!r} is off by {o.max_abs:.3g}, worst in sample {o.worst_sample}. Its "
@@ -145,7 +150,11 @@ class Drift(Report):
         )
 
     def to_json(self, layers: bool = False) -> str:
-        """Return the report as JSON. A figure that is not finite is text, as "inf"."""
+        """Return the report as JSON."""
+        return json.dumps(self.to_dict(layers), indent=2, allow_nan=False)
+
+    def to_dict(self, layers: bool = False) -> dict[str, Any]:
+        """Return the report as plain data. A figure that is not finite is text, as "inf"."""
         accuracy = self.accuracy and self.accuracy._asdict()
         content: dict[str, Any] = {
             "verdict": self.verdict,
@@ -156,7 +165,7 @@ class Drift(Report):
         content["metrics"] = _finite(self.metrics)
         for kind, tensors in self._tables(layers).items():
             content[kind] = {name: _figures(drift) for name, drift in tensors.items()}
-        return json.dumps(content, indent=2, allow_nan=False)
+        return content
 
     def to_csv(self, layers: bool = False) -> str:
         """Return a row per tensor. A name that a spreadsheet would run gets a ' in front."""
@@ -181,7 +190,9 @@ class Drift(Report):
             samples = f"the first {self.checked:,} of {self.available:,} samples"
         return f"{samples}, {self.provider} against the CPU" if self.provider else samples
 
-    def __str__(self) -> str:
+    @property
+    def summary(self) -> list[str]:
+        """The verdict and the task's figures, as lines of text."""
         lines = [f"{self.verdict}, on {self.evidence}", self.cause, *self.notes]
         if self.accuracy:
             lines.append(f"top-1 accuracy {self.accuracy.before:.1%} → {self.accuracy.after:.1%}")
@@ -189,8 +200,10 @@ class Drift(Report):
             low, high = self.agreement.interval
             lines.append(f"top-1 agreement {self.agreement:.1%} ({low:.1%} to {high:.1%})")
         lines += [f"{name} {value:.4g}" for name, value in self.metrics.items()]
-        lines += [repr(output)[1:-1] for output in self.outputs.values()]
-        return "\n  ".join(filter(None, lines))
+        return list(filter(None, lines))
+
+    def __str__(self) -> str:
+        return "\n  ".join([*self.summary, *(repr(o)[1:-1] for o in self.outputs.values())])
 
 
 def _figures(drift: TensorDrift) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from surgery.display import Report
 from surgery.drift.report import Drift
 from surgery.graph.inspection import NodeView
-from surgery.wording import columns
+from surgery.wording import columns, without_empty_columns
 
 
 class Harm(NamedTuple):
@@ -78,8 +78,7 @@ class Sensitivity(Report):
                 ]
             )
         headings = ["#", "Site", "Agreement", "Accuracy", "Noise", "Verdict"]
-        filled = [at for at in range(len(headings)) if any(row[at] for row in rows)]
-        return [[row[at] for at in filled] for row in (headings, *rows)]
+        return without_empty_columns(headings, rows)
 
     def __str__(self) -> str:
         return f"{columns(self.rows)}\nOn {self.evidence}."

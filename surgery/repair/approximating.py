@@ -30,9 +30,12 @@ class Allowance(NamedTuple):
     min_agreement: float | None = None
     tolerance: float | None = None
 
-    def require_valid(self, sampled: Sampled | None) -> None:
-        if not 0 <= (self.min_agreement or 0) <= 1 or (self.tolerance or 0) < 0:
+    def require_in_range(self) -> None:
+        if not (0 <= (self.min_agreement or 0) <= 1 and (self.tolerance or 0) >= 0):
             raise EditError("min_agreement is a share from 0 to 1, and tolerance is not negative.")
+
+    def require_valid(self, sampled: Sampled | None) -> None:
+        self.require_in_range()
         if sampled is None or sampled.samples.synthetic:
             raise SampleError(
                 "A budget is measured on real samples. Call using(samples=...) first."

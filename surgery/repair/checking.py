@@ -44,7 +44,7 @@ def checked(
     drift, narrowings = None, 0
     while (trail := search(limits)).steps:
         drift, sampled = _drift(trail, sampled)
-        if drift.verdict in ("identical", "rounding"):
+        if drift.passed:
             break
         fault, rounding = _blamed(trail, sampled, limits)
         if fault:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from surgery.display import Report
 from surgery.drift.report import Drift
@@ -47,6 +47,21 @@ class Rewriting(Report):
     notes: list[str]
     drift: Drift | None
     suggest: Callable[[], Suggestions] | None = None
+    within_budget: bool = False
+
+    @property
+    def passed(self) -> bool:
+        """Whether the result is known to be exact, or within the budget that was given."""
+        return self.drift is None or self.drift.passed or self.within_budget
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as plain data."""
+        return {
+            "applied": [done._asdict() for done in self.applied],
+            "notes": self.notes,
+            "passed": self.passed,
+            "drift": self.drift and self.drift.to_dict(),
+        }
 
     @functools.cached_property
     def remaining(self) -> Suggestions:

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 from surgery.errors import SampleError
 from surgery.graph.types import Array
 
+_SET, _INPUT = r"test_data_set_(\d+)", r"input_(\d+)\.pb"
 _MOST_STREAMED = 1_000_000
 _MOST_STREAMED_BYTES = 50 << 30
 
@@ -47,13 +48,17 @@ def _arrays(path: Path) -> Array | dict[str, Array]:
         return next(iter(loaded.values())) if len(loaded) == 1 else dict(loaded)
 
 
+def holds_test_data(folder: Path) -> bool:
+    return bool(_numbered(folder, _SET) or _numbered(folder, _INPUT))
+
+
 def _test_data_sets(folder: Path) -> list[InOrder]:
     sets = [
         InOrder(
             onnx.numpy_helper.to_array(onnx.load_tensor(path), str(each))
-            for path in _numbered(each, r"input_(\d+)\.pb")
+            for path in _numbered(each, _INPUT)
         )
-        for each in _numbered(folder, r"test_data_set_(\d+)") or [folder]
+        for each in _numbered(folder, _SET) or [folder]
     ]
     if not all(sets):
         raise SampleError(

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnxruntime
 
@@ -29,11 +29,32 @@ _COMPILERS = {
 }
 _CHIP_OPTIONS = {"QNN": "soc_model", "openvino": "device"}
 _PACKAGES = {"qnn-htp": "onnxruntime-qnn", "openvino": "openvino"}
+_TITLES = {"qnn-htp": "Qualcomm's Hexagon Tensor Processor", "openvino": "Intel's OpenVINO"}
+
+
+class Description(NamedTuple):
+    name: str
+    title: str
+    basis: str
+    available: bool
 
 
 def target_names() -> list[str]:
     """Return the built-in targets: the profiles, then the real compilers."""
     return [*profile_names(), *_COMPILERS]
+
+
+def describe_target(name: str) -> Description:
+    """Describe a built-in target, whether or not its compiler is installed."""
+    if name not in _COMPILERS:
+        return Description(name, builtin_profile(name).title, "from documents", True)
+    available = _is_installed(_COMPILERS[name])
+    need = "" if available else f", after pip install {_PACKAGES[name]}"
+    return Description(name, _TITLES[name], f"by the real compiler{need}", available)
+
+
+def _is_installed(compiler: Compiler) -> bool:
+    return not compiler.plugin or bool(importlib.util.find_spec(compiler.plugin))
 
 
 def find_target(given: TargetLike) -> Target:
@@ -58,7 +79,7 @@ def find_target(given: TargetLike) -> Target:
     if folded.endswith(".toml"):
         return read_profile(Path(name).expanduser())
     if compiler := _COMPILERS.get(folded) or _provider(folded):
-        if compiler.plugin and not importlib.util.find_spec(compiler.plugin):
+        if not _is_installed(compiler):
             raise TargetError(
                 f"{folded} asks a real compiler. Install it: pip install {_PACKAGES[folded]}"
             )

@@ -175,15 +175,48 @@ class Offload(Report):
     @property
     def notes(self) -> list[str]:
         """What concerns the model as a whole."""
-        notes = []
+        notes = self._opset_notes
         for target in self.target.devices:
-            if self.graph.opset > (newest := target.limits.get("opset", self.graph.opset)):
-                notes.append(f"{target.name} reads up to opset {newest}: use to_opset({newest}).")
             if idle := idle_entries(self.graph, (*target.deny, *(target.allow or ()))):
                 notes.append(f"No node matches the listed {listed(map(repr, idle))}.")
         if self.uncapped > len(self.subgraphs):
             notes.append(f"Without the limit there would be {self.uncapped} subgraphs.")
         return notes + [f"Inside {scope}: {inner.summary}." for scope, inner in self.nested.items()]
+
+    @property
+    def _opset_notes(self) -> list[str]:
+        return [
+            f"{target.name} reads up to opset {newest}: use to_opset({newest})."
+            for target in self.target.devices
+            if self.graph.opset > (newest := target.limits.get("opset", self.graph.opset))
+        ]
+
+    @property
+    def complete(self) -> bool:
+        """Whether the target reads the model's opset, and no node falls back."""
+        return not self.fallback and not self._opset_notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as plain data."""
+        flagged = {
+            kind: [{"name": n.name, "op": n.op, "reason": n.reason} for n in getattr(self, kind)]
+            for kind in ("fallback", "uncertain", "differences")
+        }
+        figures = (
+            "basis",
+            "complete",
+            "offloaded",
+            "total",
+            "mac_share",
+            "boundary_bytes",
+            "notes",
+        )
+        return {
+            "target": self.target.name,
+            **{name: getattr(self, name) for name in figures},
+            "subgraphs": [[node.name for node in group] for group in self.subgraphs],
+            **flagged,
+        }
 
     def tidl_options(self) -> dict[str, Any]:
         """Return the settings with which TIDL compiles the saved model as is predicted here."""

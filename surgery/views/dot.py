@@ -1,10 +1,11 @@
 """Describes a scene in DOT, with each node coloured by where it runs."""
 
+import functools
+import importlib
 import textwrap
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import graphviz
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
@@ -13,6 +14,9 @@ from surgery.graph.types import shape_text
 from surgery.views.markup import escape
 from surgery.views.scene import Box, Mark, Scene
 from surgery.wording import counted, in_bytes, listed, tallied
+
+if TYPE_CHECKING:
+    from graphviz import Digraph
 
 
 class Look(NamedTuple):
@@ -48,7 +52,7 @@ def to_dot(scene: Scene) -> str:
     for number, boxes in clusters.items():
         device = f" on {offload.devices[number]}" if offload and offload.target.preferred else ""
         style = _cluster_style(f"subgraph {number + 1}{device}")
-        cluster = graphviz.Digraph(f"cluster_{number}", graph_attr=style)
+        cluster = _graphviz().Digraph(f"cluster_{number}", graph_attr=style)
         for box in boxes:
             cluster.node(box.key)
         dot.subgraph(cluster)
@@ -56,11 +60,17 @@ def to_dot(scene: Scene) -> str:
     return str(dot.source)
 
 
-def _canvas(quick: bool) -> graphviz.Digraph:
+@functools.cache
+def _graphviz() -> ModuleType:
+    """Only pictures need it, and the command line seldom draws."""
+    return importlib.import_module("graphviz")
+
+
+def _canvas(quick: bool) -> "Digraph":
     font = {"fontname": "Helvetica,Arial,sans-serif"}
     spacing = {"ranksep": "0.16", "nodesep": "0.25", "pad": "0.1"}
     shortcuts = {"nslimit": "0", "mclimit": "0.2", "splines": "line"} if quick else {}
-    return graphviz.Digraph(
+    return _graphviz().Digraph(
         "model",
         graph_attr={**font, **spacing, **shortcuts, "bgcolor": "transparent", "tooltip": " "},
         node_attr={**font, "shape": "box", "fontsize": "11", "fontcolor": _INK, "height": "0.3"},
@@ -96,7 +106,7 @@ def _box_style(box: Box, mark: Mark, highlighted: bool) -> dict[str, str]:
     }
 
 
-def _connect(dot: graphviz.Digraph, scene: Scene) -> None:
+def _connect(dot: "Digraph", scene: Scene) -> None:
     analysis, body, box_of = analysis_of(scene.graph), scene.body, scene.box_of
     sources = {tensor: box_of[node.id].key for node in scene.nodes for tensor in node.writes}
     readers: dict[Tensor, dict[str, Node]] = {}
@@ -188,7 +198,7 @@ def _text(text: str) -> str:
 
 
 def _tooltip(text: str) -> str:
-    return str(graphviz.nohtml(_text(text[:300])))
+    return str(_graphviz().nohtml(_text(text[:300])))
 
 
 def _small(text: str, colour: str, size: int) -> str:

@@ -98,3 +98,15 @@ def test_all_values_are_saved_and_overwrite_nothing(tmp_path):
         np.testing.assert_allclose(saved["/block/b:0"], hardswish(-X[4:]), atol=1e-6)
     with pytest.raises(surgery.SaveError, match="not empty"):
         model.save_values(tmp_path / "values", X)
+
+
+def test_layers_of_unrelated_models_may_have_other_shapes():
+    text = """g (float[1,4] x) => (float[1,2] y) {{
+        h = MatMul(x, w) a = {}(h) s = Add(a, b) y = MatMul(s, v) }}"""
+    narrow, wide = (
+        load(text.format(op), {"w": (4, n), "b": (n,), "v": (n, 2)})
+        for op, n in (("Relu", 3), ("Tanh", 5))
+    )
+    drift = wide.drift(against=narrow)
+    assert drift.layers["s"].mismatch == "its shape is [1, 5], not [1, 3]"
+    assert drift.first_divergence.outputs == ["h"]

@@ -62,7 +62,7 @@ def healed(
         raise RunError(
             f"Cannot heal a model that cannot be compared with its teacher. {before.cause}"
         )
-    if before.verdict in ("identical", "rounding"):
+    if before.passed:
         return student, Healing("Nothing to heal: the model does not drift", plan, before, before)
     if not plan.layers:
         raise EditError(f"Cannot heal, as no layer can be refitted: {plan}")

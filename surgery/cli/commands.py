@@ -1,0 +1,159 @@
+"""check, fit, compare and targets, in terms of the API."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from surgery.api import Model, Samples, SurgeryError, images, load, target, target_names
+from surgery.cli import tables
+from surgery.drift.report import Drift
+from surgery.repair.approximating import Allowance
+from surgery.repair.report import Rewriting
+from surgery.runtime.sources import holds_test_data
+from surgery.targets.choosing import describe_target
+from surgery.targets.offload import Offload
+from surgery.views.markup import Markup, page
+from surgery.wording import columns
+
+_PICTURE_OPTIONS = ("labels", "size", "mean", "std")
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    data: Any
+    text: Callable[[], str]
+    html: Callable[[], str] = str
+
+
+def run(given: Namespace) -> Outcome:
+    if path := getattr(given, "html", None):
+        _require_page(path)
+    outcome = _COMMANDS[given.command](given)
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(outcome.html(), encoding="utf-8")
+    return outcome
+
+
+def _check(given: Namespace) -> Outcome:
+    model = _loaded(given)
+    model = model.fix_shapes(sizes) if (sizes := _sizes(given, model)) else model
+    offload = model.offload(artifacts=given.artifacts)
+    return Outcome(
+        _is_taken(offload, given),
+        offload.to_dict(),
+        lambda: tables.offload_text(offload),
+        (lambda: _page(model.name, offload)) if given.artifacts or sizes else model.to_html,
+    )
+
+
+def _fit(given: Namespace) -> Outcome:
+    for name in ("samples", "labels", "target"):
+        if (read := vars(given)[name]) and Path(read).resolve() == given.output.resolve():
+            raise SurgeryError(f"Saving to {read} would destroy the {name}. Choose another -o.")
+    model = _loaded(given).using(samples=_samples(given))
+    fitted = model.fit(
+        shapes=_sizes(given, model),
+        keep=given.keep,
+        min_agreement=given.min_agreement,
+        tolerance=given.tolerance,
+        heal=given.heal,
+    )
+    report, offload, path = fitted.report, fitted.offload(), fitted.save(given.output)
+    assert isinstance(report, Rewriting)
+    return Outcome(
+        report.passed and _is_taken(offload, given),
+        {"output": str(path), **report.to_dict(), "offload": offload.to_dict()},
+        lambda: f"{tables.fit_text(report, offload)}\n\nSaved {path}",
+        fitted.to_html,
+    )
+
+
+def _compare(given: Namespace) -> Outcome:
+    before, after, samples = _valid(load(given.before)), _valid(load(given.after)), _samples(given)
+    allowance = Allowance(given.min_agreement, given.tolerance)
+    allowance.require_in_range()
+    drift = after.drift(samples, against=before, provider=given.provider)
+    if given.tolerance is not None:
+        drift = drift.with_tolerance(given.tolerance)
+    passed = drift.passed if given.min_agreement is None else _agrees(drift, allowance, samples)
+    layers = given.layers and drift.repeat is not None
+
+    def text() -> str:
+        if layers or passed or not drift.outputs:
+            return tables.drift_text(drift, drift if layers else None, layers)
+        # One sample is enough to find the place, and far quicker than all.
+        at = max(drift.outputs.values(), key=lambda output: output.max_rel).worst_sample or 0
+        worst = samples[at : at + 1] if samples and at < len(samples) else samples
+        again = after.drift(worst, against=before, provider=given.provider) if worst else drift
+        return tables.drift_text(drift, again, False)
+
+    reports = [drift, *([drift.layers] if layers else [])]
+    return Outcome(
+        passed,
+        {"passed": passed, **drift.to_dict(layers)},
+        text,
+        lambda: _page(f"{after.name} against {before.name}", after.diff(before), *reports),
+    )
+
+
+def _targets(given: Namespace) -> Outcome:
+    found = [describe_target(name) for name in target_names()]
+    rows = [["Target", "Answers", "Is"], *([t.name, t.basis, t.title] for t in found)]
+    return Outcome(True, [each._asdict() for each in found], lambda: columns(rows))
+
+
+_COMMANDS = {"check": _check, "fit": _fit, "compare": _compare, "targets": _targets}
+
+
+def _loaded(given: Namespace) -> Model:
+    chosen = target(given.target, chip=given.chip, bits=given.bits, deny=given.deny)
+    return _valid(load(given.model, target=chosen))
+
+
+def _valid(model: Model) -> Model:
+    for problem in (problem for problem in model.problems if problem.kind != "duplicate name"):
+        raise SurgeryError(f"{model.name} is not a valid model. {problem}")
+    return model
+
+
+def _sizes(given: Namespace, model: Model) -> dict[str, Any]:
+    """One number is a shape for an input, and a size for a dim."""
+    inputs = {port.name for port in model.inputs}
+    return {name: dims if name in inputs or dims[1:] else dims[0] for name, dims in given.shapes}
+
+
+def _samples(given: Namespace) -> Samples | None:
+    options = {name: vars(given)[name] for name in _PICTURE_OPTIONS if vars(given)[name]}
+    if given.samples and is_pictures(given.samples):
+        if size := options.get("size"):
+            options["size"] = size[0] if len(size) == 1 else tuple(size)
+        return images(given.samples, **options)
+    if options:
+        raise SurgeryError(f"--{next(iter(options))} needs a folder of pictures as --samples.")
+    return given.samples and Samples(given.samples)
+
+
+def is_pictures(path: Path) -> bool:
+    return path.is_dir() and not holds_test_data(path)
+
+
+def _is_taken(offload: Offload, given: Namespace) -> bool:
+    return offload.complete and not (given.strict and offload.uncertain)
+
+
+def _agrees(drift: Drift, allowance: Allowance, samples: Samples | None) -> bool:
+    if samples is None:
+        raise SurgeryError("Agreement is measured on real samples. Give --samples.")
+    return allowance.is_met(drift)
+
+
+def _require_page(path: Path) -> None:
+    """`--html model.onnx` is an easy slip, and would destroy the model."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SurgeryError(f"--html takes the page to write, as report.html, not {path.name!r}.")
+
+
+def _page(title: str, *reports: Any) -> str:
+    return page(title, Markup("".join(report._repr_html_() for report in reports)))
