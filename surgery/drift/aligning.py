@@ -45,6 +45,10 @@ class Sampled(NamedTuple):
                     return Sampled(samples, version)
         raise errors[0]
 
+    def spread(self, most: int) -> "Sampled":
+        """Return at most so many samples, taken evenly through the set."""
+        return self._replace(samples=self.samples[:: math.ceil(len(self.samples) / most)])
+
     @staticmethod
     def synthetic(version: Version) -> "Sampled":
         return Sampled(synthetic_samples(version.graph), version)

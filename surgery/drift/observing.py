@@ -3,7 +3,7 @@
 import copy
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,24 +23,32 @@ CALIBRATION_SAMPLES = 256
 
 
 def observed(
-    version: Version, tensors: Sequence[Tensor], sampled: Sampled | None, most: float
+    version: Version,
+    tensors: Sequence[Tensor],
+    sampled: Sampled | None,
+    most: float,
+    reduce: Callable[[Any], Any] = copy.copy,
 ) -> Iterator[list[Any]]:
     sampled = sampled or Sampled.synthetic(version)
     comparison = Comparison(version, version, sampled, budget=Budget(samples=most))
     pairs = [(tensor, tensor) for tensor in tensors]
-    return comparison.each_run(pairs, lambda run: [copy.copy(run.before[t]) for t in tensors])
+    return comparison.each_run(pairs, lambda run: [reduce(run.before[t]) for t in tensors])
+
+
+def calibration_runs(
+    version: Version, tensors: Sequence[Tensor], sampled: Sampled, reduce: Callable[[Any], Any]
+) -> Iterator[list[Any]]:
+    spread = sampled.spread(CALIBRATION_SAMPLES)
+    return observed(version, tensors, spread, CALIBRATION_SAMPLES, reduce)
 
 
 def value_ranges(
     version: Version, tensors: Sequence[Tensor], sampled: Sampled
 ) -> list[tuple[float, float]]:
-    """Return each tensor's least and greatest value, over samples spread evenly through the set."""
-    step = math.ceil(len(sampled.samples) / CALIBRATION_SAMPLES)
-    spread = sampled._replace(samples=sampled.samples[::step])
-    runs = [
-        [(np.min(value, initial=0), np.max(value, initial=0)) for value in values]
-        for values in observed(version, tensors, spread, CALIBRATION_SAMPLES)
-    ]
+    """Return each tensor's least and greatest value."""
+    runs = calibration_runs(
+        version, tensors, sampled, lambda x: (np.min(x, initial=0), np.max(x, initial=0))
+    )
     return [(float(np.min(ends)), float(np.max(ends))) for ends in zip(*runs, strict=True)]
 
 

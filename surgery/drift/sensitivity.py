@@ -51,6 +51,7 @@ class Sensitivity(Report):
     """The `sites`, from the most harmful to the least. One that could not be run comes first."""
 
     sites: list[SiteDrift]
+    by_noise: bool = False
 
     @staticmethod
     def ranked(nodes: list[NodeView], drifts: list[Drift]) -> "Sensitivity":

@@ -1,7 +1,5 @@
 """Finds static shapes for a target that needs them."""
 
-import math
-
 from onnx import parser
 
 from surgery.drift.aligning import Feeder, Sampled
@@ -68,7 +66,7 @@ def _shapes_seen(version: Version, sampled: Sampled) -> dict[str, dict[Shape, No
     """Read samples that are spread evenly through the set, and the last."""
     samples, feeder = sampled.samples, Feeder(sampled, version)
     seen: dict[str, dict[Shape, None]] = {}
-    for some in (samples[:: math.ceil(len(samples) / _MOST_READ)], samples[-1:]):
+    for some in (sampled.spread(_MOST_READ).samples, samples[-1:]):
         for batch in batches(some, sampled.version.graph):
             feed = feeder.feed(batch.feed)
             for tensor, _ in version.graph.main.feeds:

@@ -101,10 +101,12 @@ def _plot(
 
 def sensitivity_card(sensitivity: Sensitivity) -> Markup:
     sites = sensitivity.sites
-    longest = max([1e-30, *(site.damage for site in sites if math.isfinite(site.damage))])
+    by_noise = sensitivity.by_noise or not any(site.damage for site in sites)
+    lengths = [site.noise if by_noise else site.damage for site in sites]
+    longest = max([1e-30, *filter(math.isfinite, lengths)])
     rows = []
-    for site, row in zip(sites, sensitivity.rows[1:], strict=True):
-        share = min(site.damage / longest, 1) if site.damage == site.damage else 0
+    for length, row in zip(lengths, sensitivity.rows[1:], strict=True):
+        share = 0 if math.isnan(length) else min(length / longest, 1)
         bar = tag("div.bar", tag("div.strip", style=f"width:{share:.0%};background:{_ORANGE}"))
         rows.append([row[0], tag("span.name", row[1]), bar, *row[2:]])
     headings = sensitivity.rows[0]

@@ -17,7 +17,8 @@ _PLAN_KEYS = {
     "offloaded": "refitted",
     "uncertain": "frozen",
     "fallback": "cannot be refitted, or passes errors in steps",
-    "capped": "between those and the outputs",
+    "plain": "between those and the outputs",
+    "capped": "not affected",
 }
 
 
@@ -36,7 +37,8 @@ def report_card(report: EditReport) -> Markup:
 
 
 def plan_html(plan: HealPlan) -> Markup:
-    marks = {node.id: Mark("capped") for node in plan.backward}
+    marks = {node.id: Mark("capped") for node in plan.forward}
+    marks |= {node.id: Mark("plain") for node in plan.backward}
     marks |= {
         n.id: Mark(
             "offloaded", "refitted: also shifted" if n.id in plan.activations else "refitted"

@@ -160,3 +160,16 @@ def test_the_quantiser_leaves_logging_as_it_was(model, monkeypatch, capsys):
     monkeypatch.setattr(logging.root, "handlers", [])
     model.to_precision("int16")
     assert (logging.root.handlers, capsys.readouterr().err) == ([], "")
+
+
+def test_outliers_are_cut_off_only_where_that_helps():
+    x = noise(16, 200_000) / 4
+    x[3, 0] = 500
+    bounded, spiky = (
+        load(f"g (float[1,200000] x) => (float[1,200000] y) {{ y = {op}(x) }}")
+        .using(samples=x)
+        .to_precision("int8")
+        for op in ("Tanh", "Neg")
+    )
+    assert bounded.drift().outputs["y"].max_abs < 0.05
+    assert spiky.drift().outputs["y"].max_abs < 3

@@ -9,9 +9,9 @@ from onnx import TensorProto
 
 from surgery.display import Report
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import Settings, compare
+from surgery.drift.comparing import Settings, compare, compare_each
 from surgery.drift.observing import value_ranges
-from surgery.drift.sensitivity import Sensitivity
+from surgery.drift.sensitivity import Sensitivity, harm_of
 from surgery.editing.committing import Edited
 from surgery.editing.opsets.converting import to_opset
 from surgery.errors import EditError, SampleError, TargetError
@@ -21,6 +21,7 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node
 from surgery.repair.approximating import Allowance
 from surgery.repair.precision import floats, ranking
+from surgery.repair.precision.calibrating import WHOLE, candidate_ranges
 from surgery.repair.precision.integers import Quantizer, Scheme
 from surgery.rules import pruning
 from surgery.targets.lists import compiler_name
@@ -30,6 +31,7 @@ from surgery.targets.tidl_options import listable, tidl_options
 from surgery.wording import counted, listed, tallied
 
 PRECISIONS = ("fp16", "bf16", "int8", "int16")
+_TRIAL_SAMPLES = 16
 _LEAST_OPSET = 13  # For bfloat16, and for scales per channel.
 
 
@@ -77,12 +79,10 @@ class Converter:
             self._report.notes.append(f"Went to opset {_LEAST_OPSET}, which {precision} needs.")
 
     def _then(self, edited: Edited) -> None:
-        self._version = Version(edited.graph, self._version, edited.change)
+        self._version = self._after(edited)
 
-    def _ranges(self) -> floats.Ranges:
-        tensors = floats.live_floats(self._version.graph)
-        sampled = self._sampled or Sampled.synthetic(self._version)
-        return dict(zip(tensors, value_ranges(self._version, tensors, sampled), strict=True))
+    def _after(self, edited: Edited) -> Version:
+        return Version(edited.graph, self._version, edited.change)
 
     def _nodes(self, ids: Collection[int]) -> list[Node]:
         return [node for node in self._version.graph.main.nodes if node.id in ids]
@@ -91,7 +91,11 @@ class Converter:
         graph, notes = self._version.graph, self._report.notes
         kept = set(self._nodes(kept_ids))
         if self._precision == "fp16":
-            if beyond := floats.beyond_half(graph, self._ranges()):
+            tensors = floats.live_floats(graph)
+            ends = value_ranges(
+                self._version, tensors, self._sampled or Sampled.synthetic(self._version)
+            )
+            if beyond := floats.beyond_half(graph, dict(zip(tensors, ends, strict=True))):
                 notes.append(
                     f"{tallied(n.op for n in beyond)} stay in float32: float16 cannot hold their "
                     "values."
@@ -130,7 +134,23 @@ class Converter:
         if stored := pruning.without_dead_code(self._version.graph, lambda node: True):
             self._then(stored.edited)  # The quantiser takes a Constant node for an activation.
         self._report.title += f" ({scheme})"
-        return Quantizer(self._version.graph, self._ranges(), scheme, self._target)
+        tried = {
+            name: Quantizer(self._version.graph, ranges, scheme, self._target)
+            for name, ranges in candidate_ranges(self._version, self._sampled).items()
+            if scheme.bits == 8 or name == WHOLE
+        }
+        best = self._least_harmful(tried, self._sampled) if scheme.bits == 8 else WHOLE
+        self._report.notes.append(
+            f"This is onnxruntime's quantiser, with ranges {best}. It approximates the vendor's, "
+            "which may do better."
+        )
+        return tried[best]
+
+    def _least_harmful(self, tried: dict[str, Quantizer], sampled: Sampled) -> str:
+        versions = (self._after(quantizer.quantized()) for quantizer in tried.values())
+        drifts = compare_each(self._version, versions, Settings(sampled.spread(_TRIAL_SAMPLES)))
+        noises = dict(zip(tried, (harm_of(drift).noise for drift in drifts), strict=True))
+        return min(noises, key=noises.__getitem__)
 
     def sensitivity(self, quantizer: Quantizer) -> Sensitivity:
         assert self._sampled
@@ -143,10 +163,6 @@ class Converter:
         if allowance != Allowance():
             higher = self._within(allowance, quantizer, higher)
         self._then(quantizer.quantized(higher))
-        notes.append(
-            "This is onnxruntime's quantiser with min-max ranges. It approximates the vendor's, "
-            "which may do better."
-        )
         for nodes, why in (
             (quantizer.wholes, "the target needs their patterns whole"),
             (quantizer.unbounded, "they hold infinite or huge values"),
@@ -169,7 +185,7 @@ class Converter:
                 )
                 notes.append(
                     f"{device.name} cannot import this model, as it takes {takes}. Deploy the "
-                    "float model."
+                    f"float model{', with report.tidl_options()' * (device.toolchain == 'tidl')}."
                 )
         self._recheck_offload()
         return self._finished(higher)
@@ -179,8 +195,7 @@ class Converter:
         allowance.require_valid(self._sampled)
 
         def is_met(higher: list[Node]) -> bool:
-            graph, change = quantizer.quantized(higher)
-            tried = Version(graph, self._version, change)
+            tried = self._after(quantizer.quantized(higher))
             return allowance.is_met(compare(self._version, tried, Settings(self._sampled)))
 
         if is_met(given):

@@ -15,12 +15,12 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Array
+from surgery.repair.precision.calibrating import is_bounded
 from surgery.repair.precision.floats import FULL, HALF, Ranges
 from surgery.targets.offload import offload_of
 from surgery.targets.placing import judges_of
 from surgery.targets.target import Target
 
-_LARGEST = 1e9  # Past this, a value is a mask's stand-in for infinity, and would leave no steps.
 _NEVER = {"Cast", "Constant", "ConstantOfShape", "If", "Loop", "Scan", "Shape", "Size"}
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
@@ -63,7 +63,7 @@ class Quantizer:
             values = (
                 weight.array() if weight and weight.type.dtype == FULL else ranges.get(tensor, 0)
             )
-            return not np.abs(values).max(initial=0) < _LARGEST
+            return not is_bounded(values)
 
         self.unbounded = {
             n
@@ -89,18 +89,14 @@ class Quantizer:
         from onnxruntime import quantization  # Slow to import.
         from onnxruntime.quantization import calibrate
 
-        graph, scheme, kinds = self._graph, self._scheme, quantization.QuantType
-        signed = {8: kinds.QInt8, 16: kinds.QInt16}
-        activations = signed if scheme.symmetric else {8: kinds.QUInt8, 16: kinds.QUInt16}
-        overrides = {
-            t.name: o for t, o in self._overrides(higher, activations, signed).items() if o
-        }
+        graph, scheme = self._graph, self._scheme
+        overrides = {tensor.name: entries for tensor, entries in self._overrides(higher).items()}
         ends = {
             t.name: calibrate.TensorData(
                 lowest=np.array(low, np.float32), highest=np.array(high, np.float32)
             )
             for t, (low, high) in self._ranges.items()
-            if max(-low, high) < _LARGEST
+            if is_bounded((low, high))
         }
         options = {
             "ActivationSymmetric": scheme.symmetric,
@@ -119,8 +115,8 @@ class Quantizer:
                     proto,
                     per_channel=scheme.per_channel,
                     reduce_range=False,
-                    weight_qType=signed[scheme.bits],
-                    activation_qType=activations[scheme.bits],
+                    weight_qType=_kind(scheme.bits, True),
+                    activation_qType=_kind(scheme.bits, scheme.symmetric),
                     tensors_range=calibrate.TensorsData(calibrate.CalibrationMethod.MinMax, ends),
                     nodes_to_quantize=[],
                     nodes_to_exclude=[names[node] for node in floats if node in names],
@@ -133,17 +129,17 @@ class Quantizer:
             ) from error
         return adopted(graph, result, names, "quantise")
 
-    def _overrides(
-        self, higher: Collection[Node], activations: Any, signed: Any
-    ) -> dict[Tensor, list[dict[str, Any]]]:
+    def _overrides(self, higher: Collection[Node]) -> dict[Tensor, list[dict[str, Any]]]:
         graph, scheme, index = self._graph, self._scheme, index_of(self._graph)
         wide = {tensor for node in higher for tensor in node.writes}
         wide |= {t for t, _ in graph.main.feeds if set(index.readers.get(t, ())) <= set(higher)}
         found = {}
         for tensor, (low, high) in self._ranges.items():
             bits = 16 if tensor in wide else scheme.bits
-            if (tensor in wide or scheme.power_of_two) and max(-low, high) < _LARGEST:
-                found[tensor] = self._entries(np.array([max(-low, high)]), bits, activations[bits])
+            # A tensor that is never negative needs no sign, and its zero point is 0 either way.
+            is_signed = scheme.symmetric and low < 0
+            if is_bounded((low, high)) and (tensor in wide or scheme.symmetric):
+                found[tensor] = self._entries(np.array([max(-low, high)]), bits, is_signed)
         for node in graph.main.nodes:
             bits = 16 if node in higher else scheme.bits
             for at, tensor in enumerate(node.reads[: 2 if node.op in _WEIGHTED else None]):
@@ -165,21 +161,25 @@ class Quantizer:
                         else np.moveaxis(weight.array(), axis, 0)
                     )
                     found[tensor] = self._entries(
-                        np.abs(rows).reshape(len(rows), -1).max(axis=1), bits, signed[bits]
+                        np.abs(rows).reshape(len(rows), -1).max(axis=1), bits, True
                     )
                     found[tensor][0] |= {} if axis is None else {"axis": axis}
         return found
 
-    def _entries(self, sizes: Array, bits: int, kind: Any) -> list[dict[str, Any]]:
+    def _entries(self, sizes: Array, bits: int, is_signed: bool) -> list[dict[str, Any]]:
         """Return the quantiser's overrides for a tensor, with an entry for each channel."""
+        kind = {"quant_type": _kind(bits, is_signed)}
         if not self._scheme.power_of_two:
-            return [{"quant_type": kind}]
-        scales = np.exp2(np.ceil(np.log2(np.maximum(sizes, 1e-6) / (2 ** (bits - 1) - 1))))
-        zero = np.array(0, f"int{bits}")
-        return [
-            {"quant_type": kind, "scale": np.array(scale, np.float32), "zero_point": zero}
-            for scale in scales
-        ]
+            return [kind | {"symmetric": is_signed}]
+        scales = np.exp2(np.ceil(np.log2(np.maximum(sizes, 1e-6) / (2 ** (bits - is_signed) - 1))))
+        zero = np.array(0, f"int{bits}" if is_signed else f"uint{bits}")
+        return [kind | {"scale": np.array(x, np.float32), "zero_point": zero} for x in scales]
+
+
+def _kind(bits: int, is_signed: bool) -> Any:
+    from onnxruntime.quantization import QuantType
+
+    return QuantType[f"QInt{bits}" if is_signed else f"QUInt{bits}"]
 
 
 def _channel_axis(node: Node, rank: int) -> int:

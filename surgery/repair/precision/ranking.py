@@ -72,10 +72,8 @@ def ranked(version: Version, quantized: Graph, sampled: Sampled) -> Sensitivity:
                 nodes.append(NodeView(graph, node))
                 yield alone
 
-    spread = sampled._replace(samples=sampled.samples[:: -(-len(sampled.samples) // _MOST_SAMPLES)])
-    if not (drifts := compare_each(version, versions(), Settings(spread))):
+    if not (drifts := compare_each(version, versions(), Settings(sampled.spread(_MOST_SAMPLES)))):
         raise EditError("No node of this model is quantised, so there is none to rank.")
     # So few samples flip too few predictions to rank by.
-    return Sensitivity(
-        sorted(Sensitivity.ranked(nodes, drifts).sites, key=lambda site: -site.noise)
-    )
+    sites = Sensitivity.ranked(nodes, drifts).sites
+    return Sensitivity(sorted(sites, key=lambda site: -site.noise), by_noise=True)
