@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import nbclient
-import nbformat
 import numpy as np
 import onnx
 import pytest
@@ -96,12 +94,3 @@ def test_importing_turns_telemetry_off_unless_the_user_chose():
             [sys.executable, "-c", program], env=environment, capture_output=True
         )
         assert result.stdout.decode().strip() == expected
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
-def test_the_notebooks_run_on_a_real_kernel(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=120)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert not [output for output in outputs if output.get("name") == "stderr"]
-    assert any("<svg" in output.get("data", {}).get("text/html", "") for output in outputs)

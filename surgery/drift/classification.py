@@ -15,6 +15,7 @@ from surgery.graph.structure import Tensor
 from surgery.graph.types import Array
 from surgery.runtime.feeding import Batch
 from surgery.runtime.thumbnails import thumbnail
+from surgery.wording import listed
 
 _Z_95 = 1.959964
 _MOST_FLIPS_KEPT = 10_000
@@ -63,7 +64,7 @@ class Flips(Report, list[Flip]):
         self.pictures: dict[int, Array] = {}  # By sample, as bytes in [height, width, channels].
 
     def __str__(self) -> str:
-        return list.__repr__(self)
+        return f"[{listed(self, 20)}]"
 
 
 def class_scores(value: Any) -> Array | None:

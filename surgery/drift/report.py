@@ -145,7 +145,7 @@ class Drift(Report):
         ]
         raise DriftError(
             " ".join(
-                [f"Drift is {judged.verdict}, on {self.evidence}.", *failures, judged.cause]
+                [f"The verdict is {judged.verdict}, on {self.evidence}.", *failures, judged.cause]
             ).strip()
         )
 

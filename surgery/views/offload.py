@@ -49,7 +49,10 @@ def boundaries_card(offload: Offload) -> Markup | None:
         [
             tag("span.name", copy.name),
             tag("span.whole", place(copy.source)),
-            ", ".join(map(place, copy.destinations)),
+            tag(
+                "span.whole" if len(copy.destinations) == 1 else "span",
+                ", ".join(map(place, copy.destinations)),
+            ),
             tag("span.whole", "?" if copy.bytes is None else in_bytes(copy.bytes)),
         ]
         for copy in sorted(offload.boundaries, key=lambda copy: -(copy.bytes or 0))[
