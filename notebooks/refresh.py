@@ -40,7 +40,7 @@ def refresh(path: Path, browser, server, folder: Path) -> None:
                 sys.exit(f"{path.name}, code cell {at + 1}: {output.ename}: {output.evalue}")
             if output.output_type == "execute_result" and RICH & output.data.keys():
                 shown = live.output(at).locator(".jp-OutputArea-output").last
-                text = output.data["text/plain"].splitlines()[0].partition(" at 0x")[0]
+                text = output.data["text/plain"].splitlines()[0]
                 output.data = {"image/png": picture(shown), "text/plain": text}
             if output.output_type == "execute_result" or output.get("name") == "stdout":
                 kept.append(output)

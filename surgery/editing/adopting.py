@@ -43,6 +43,13 @@ def adopted(graph: Graph, proto: ModelProto, names: dict[Node, str], action: str
         elif "node#" in node.name:
             draft.update(node, name=draft.unique_name(f"{node.writes[0].name}/{node.op}"))
     rebuilt = Rebuilder(draft).graph()
-    main = dataclasses.replace(rebuilt.main, declared=graph.main.declared, id=graph.main.id)
+    kept = graph.main
+    main = dataclasses.replace(
+        rebuilt.main,
+        inputs=tuple(kept.feeds),
+        outputs=kept.outputs,
+        declared=kept.declared,
+        id=kept.id,
+    )
     result = dataclasses.replace(rebuilt, main=main, rest=graph.rest)
     return checked(graph, Edited(result, Change()), action, change_outputs=False)

@@ -74,6 +74,13 @@ def formal_input(schema: Schema, position: int) -> Any:
     return schema.inputs[min(position, len(schema.inputs) - 1)]
 
 
+def takes(schema: Schema, formal: Any, dtype: int) -> bool:
+    """`formal.types` would say this, but raises in onnx 1.20."""
+    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
+    name = f"tensor({TensorProto.DataType.Name(dtype).lower()})"
+    return name in allowed.get(formal.type_str, [formal.type_str])
+
+
 def constant_dtype(
     schema: Schema | None, position: int, value: Array, peers: Mapping[int, int], default: int
 ) -> int:
@@ -105,10 +112,7 @@ def constant_dtype(
         TensorProto.INT32,
         TensorProto.BOOL,
     ]
-    allowed = (
-        t for t in preferred if f"tensor({TensorProto.DataType.Name(t).lower()})" in formal.types
-    )
-    return next(allowed, own)
+    return next((dtype for dtype in preferred if takes(schema, formal, dtype)), own)
 
 
 def as_array(value: Any, schema: Schema | None = None, position: int = 0) -> Array:

@@ -47,6 +47,9 @@ class Widget(_Parts):  # type: ignore[misc]
             lane.cancel()
         super().close()
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
     def _lane(self) -> Lane:
         self._lanes.append(Lane(self._lock, self._say_error))
         return self._lanes[-1]

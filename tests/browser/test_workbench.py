@@ -162,3 +162,20 @@ def test_a_saved_page_pans_zooms_and_shows_details_offline(browser, tmp_path):
     press(page, "Zoom in")
     assert box.bounding_box()["width"] == pytest.approx(before["width"] * 1.25, rel=0.05)
     assert strays == []
+
+
+def test_healing_shows_progress_and_the_precision_switch_changes_the_drift(open_notebook):
+    cell = 'surgery.Workbench(model.using(samples=model.samples[:256]).find("HardSwish")'
+    notebook = open_notebook("heal", f'{LOAD}{cell}.replace("Relu"))')
+    notebook.run_all()
+    bench = notebook.output(0)
+    summary = bench.locator(".sg-summary")
+    expect(summary).to_contain_text(re.compile(r"→ 2\d"))
+    press(bench, "Heal")
+    expect(bench.locator("[data-part=progress]")).to_contain_text("Healing")
+    expect(bench.locator(".sg-python")).to_have_text("model = model.heal()")
+    expect(summary).to_contain_text(re.compile(r"→ 9\d"))
+    bench.get_by_label("Precision").select_option("int8")
+    expect(bench.locator(".sg-python")).to_have_text("model.to_precision('int8').drift()")
+    expect(summary).to_contain_text(re.compile(r"→ [89]\d"))
+    assert notebook.strays == []

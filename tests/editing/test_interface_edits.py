@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from support.models import assert_valid, load, names, noise, ops, run
+from support.models import assert_valid, load, names, noise, ops, proto, run
 
 import surgery
 
@@ -243,5 +243,6 @@ def test_a_new_name_may_not_clash_with_one_in_an_earlier_branch():
 
 
 def test_dims_that_are_all_named_with_a_question_mark_may_differ():
-    model = load('g (float["?",3,"?","?"] x) => (float["?",3,"?","?"] y) { y = Relu(x) }')
+    source = proto("g (float[Q,3,Q,Q] x) => (float[Q,3,Q,Q] y) { y = Relu(x) }")
+    model = surgery.load(source.SerializeToString().replace(b"Q", b"?"))
     assert model.fix_shapes({"x": (1, 3, 48, 192)}).outputs[0].shape == (1, 3, 48, 192)

@@ -70,7 +70,7 @@ def _half_positions(graph: Graph, node: Node) -> list[int]:
         for at, t in enumerate(node.outputs)
         if analysis.type(t).dtype == FULL or analysis.type(t).container
     )
-    if "tensor(float16)" not in formal.types or any(
+    if not arguments.takes(schema, formal, HALF) or any(
         output.type_str != formal.type_str for output in outputs
     ):
         return []
