@@ -17,6 +17,11 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def shortened(name: str, most: int = 32) -> str:
+    """Keep the end, where the names of a model differ."""
+    return name if len(name) <= most else "…" + name[1 - most :]
+
+
 def tallied(items: Iterable[str], most: int = 8) -> str:
     """Return "3 Conv, 1 Relu", commonest first."""
     return listed((f"{count:,} {item}" for item, count in Counter(items).most_common()), most)

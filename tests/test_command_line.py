@@ -182,3 +182,15 @@ def test_slow_libraries_load_only_when_needed(program, unwanted):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     loaded = set(done.stdout.splitlines()[-1].split())
     assert (done.returncode, "surgery" in loaded, loaded & unwanted) == (0, True, set())
+
+
+def test_an_input_that_chooses_a_branch_is_named_and_can_be_frozen(cli):
+    text = """g (float[1,4] x, int64 rate) => (float[1,4] y) <int64 high = {16000}> {
+        fast = Equal(rate, high)
+        y = If(fast) <then_branch = a () => (float[1,4] p) { p = Relu(x) },
+                      else_branch = b () => (float[1,4] q) { q = Tanh(x) }> }"""
+    onnx.save(proto(text), "switched.onnx")
+    line = "fit switched.onnx -t tidl-11.0 -o f.onnx"
+    assert "Only the input 'rate' chooses the branch" in cli(line)[1]
+    assert cli(f"{line} --freeze rate=16000")[0] == 0
+    assert [node.op for node in surgery.load("f.onnx").nodes] == ["Relu"]

@@ -70,6 +70,14 @@ def _add_model_and_target(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SIZES",
         help="fix an input (image=1,3,224,224) or a named dim (batch=1); repeat for more",
     )
+    add(
+        "--freeze",
+        type=_values,
+        action="append",
+        default=[],
+        metavar="NAME=VALUES",
+        help="make an input a constant (rate=16000); repeat for more",
+    )
     add("--strict", action="store_true", help="also fail if a node is uncertain")
 
 
@@ -118,7 +126,18 @@ def _numbers(text: str) -> list[float]:
 
 
 def _sizes(text: str) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=" if "=" in text else ":")
+    name, sizes = _named(text, "image=1,3,224,224")
+    return name, _whole_numbers(sizes)
+
+
+def _values(text: str) -> tuple[str, float | list[float]]:
+    name, values = _named(text, "rate=16000")
+    numbers = [int(x) if x.is_integer() else x for x in _numbers(values)]
+    return name, numbers if numbers[1:] else numbers[0]
+
+
+def _named(text: str, example: str) -> tuple[str, str]:
+    name, _, rest = text.rpartition("=" if "=" in text else ":")
     if not name.strip():
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZES, as image=1,3,224,224, not {text!r}")
-    return name.strip(), _whole_numbers(sizes)
+        raise argparse.ArgumentTypeError(f"expected a name first, as {example}, not {text!r}")
+    return name.strip(), rest

@@ -44,7 +44,7 @@ def _check(given: Namespace) -> Outcome:
         _is_taken(offload, given),
         offload.to_dict(),
         lambda: tables.offload_text(offload),
-        (lambda: _page(model.name, offload)) if given.artifacts or sizes else model.to_html,
+        (lambda: _page(model.name, offload)) if given.artifacts or model.parent else model.to_html,
     )
 
 
@@ -109,7 +109,8 @@ _COMMANDS = {"check": _check, "fit": _fit, "compare": _compare, "targets": _targ
 
 def _loaded(given: Namespace) -> Model:
     chosen = target(given.target, chip=given.chip, bits=given.bits, deny=given.deny)
-    return _valid(load(given.model, target=chosen))
+    model = _valid(load(given.model, target=chosen))
+    return model.freeze(dict(given.freeze)) if given.freeze else model
 
 
 def _valid(model: Model) -> Model:

@@ -8,8 +8,9 @@ from surgery.drift.metrics import TensorDrift
 from surgery.drift.report import Drift
 from surgery.repair.report import Rewriting
 from surgery.targets.offload import Cause, Offload, by_cause
-from surgery.wording import columns, counted, listed, without_empty_columns
+from surgery.wording import columns, counted, listed, shortened, without_empty_columns
 
+_MOST_CAUSES = 20
 _WIDTH = 44  # Of a cell.
 
 
@@ -23,10 +24,11 @@ def fit_text(report: Rewriting, offload: Offload) -> str:
         [done.rule, "exact" if done.exact else "approximate", done.replaced]
         for done in report.applied
     ]
-    advice = [
-        f"{cause.what}: {' '.join(map(str, [*options[:1], advice])).strip()}"
-        for cause, _, options, advice in report.remaining
-    ]
+    by_advice: dict[str, list[str]] = {}
+    for cause, _, options, words in report.remaining:
+        text = " ".join(map(str, [*options[:1], words])).strip()
+        by_advice.setdefault(text, []).append(cause.what)
+    advice = [f"{listed(causes, 5)}: {text}" for text, causes in by_advice.items()]
     return _paragraphs(
         [f"{report.title}, {offload.basis}", offload.cost_summary],
         _table(["Rule", "Kind", "Replaced"], rows) or ["No rule applied."],
@@ -49,7 +51,7 @@ def drift_text(drift: Drift, located: Drift | None, with_layers: bool) -> str:
 
 def _flagged(offload: Offload) -> list[list[str]]:
     def row(cause: Cause) -> list[str]:
-        names = listed((node.name or node.outputs[0] for node in cause.nodes), 1)
+        names = listed((shortened(n.name or n.outputs[0], _WIDTH - 14) for n in cause.nodes), 1)
         return [
             cause.what,
             cause.reason,
@@ -63,7 +65,9 @@ def _flagged(offload: Offload) -> list[list[str]]:
         "Not as predicted": by_cause(offload.differences),
     }
     return [
-        _table([kind, "Why", "A fix saves", "Nodes"], list(map(row, causes)))
+        _table([kind, "Why", "A fix saves", "Nodes"], list(map(row, causes[:_MOST_CAUSES])))
+        + [f"And {len(causes) - _MOST_CAUSES} more causes, which --json lists."]
+        * (len(causes) > _MOST_CAUSES)
         for kind, causes in kinds.items()
     ]
 

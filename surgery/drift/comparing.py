@@ -17,6 +17,7 @@ from surgery.drift.report import Drift
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Job, Pairs, Run
 from surgery.drift.tasks import Metric
 from surgery.errors import RunError, SampleError
+from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Tensor
@@ -159,7 +160,9 @@ class _Tally:
         drift.repeat = functools.partial(_unchanged, again, self._seen.digest())
         random = random_tensors(again.baseline.graph)
         for before, after in self.pairs:
-            if before in random and not drift.outputs[after.name].mismatch:
+            # Where sizes follow from the data, the random numbers may decide those too.
+            is_sized = analysis_of(again.baseline.graph).type(before).sizes is not None
+            if before in random and not (is_sized and drift.outputs[after.name].mismatch):
                 del drift.outputs[after.name]
                 drift.predictions = Predictions()
                 drift.obstacle = (

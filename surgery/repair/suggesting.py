@@ -8,6 +8,7 @@ from surgery.editing.requantizing import scheme_at
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.structure import Graph, Node
+from surgery.graph.walking import upstream
 from surgery.repair.pinning import free_inputs, objection_to_free_sizes
 from surgery.repair.planning import Plan, Planner
 from surgery.rules import folding
@@ -88,7 +89,7 @@ def suggestions(
                 cause,
                 uncertain,
                 options,
-                _DYNAMIC if is_dynamic else _advice(graph, nodes, options, after_fit),
+                _DYNAMIC if is_dynamic else _advice(graph, nodes, options, after_fit, uncertain),
             )
         )
     return found
@@ -113,14 +114,32 @@ def _options(graph: Graph, nodes: set[Node], plans: list[tuple[Use, Plan]]) -> l
     return sorted(straight, key=lambda option: not option.exact)
 
 
-def _advice(graph: Graph, nodes: set[Node], options: list[Option], after_fit: bool) -> str:
+def _advice(
+    graph: Graph, nodes: set[Node], options: list[Option], after_fit: bool, uncertain: bool
+) -> str:
     if options and not options[0].exact:
         return "These change the numbers. fit(min_agreement=...) or fit(tolerance=...) tries them."
     if options:
         return "Left alone: it is kept, was dropped by the check, or would not pay." * after_fit
+    if switches := _switches(graph, nodes):
+        return (
+            f"Only the input {listed(map(repr, switches))} chooses the branch. Freeze that first."
+        )
     kinds = [analysis_of(graph).type(tensor) for node in nodes for tensor in node.reads]
     if any(kind.shape is None and not kind.container for kind in kinds):
         return "The shape of its input is unknown. declare() can state it."
     if not free_inputs(graph) and any(kind.dtype and kind.sizes is None for kind in kinds):
         return "Its sizes depend on the data. extract() that part, and fix its shapes."
+    if uncertain:
+        return "No rule makes it certain. The vendor's compiler can settle it."
     return "No rule helps. Write a Rule, or leave this part to the CPU."
+
+
+def _switches(graph: Graph, nodes: set[Node]) -> list[str]:
+    """Return the scalar inputs that alone decide some Ifs."""
+    index = index_of(graph)
+    conditions = [node.reads[0] for node in nodes if node.kind == "If"]
+    read = {*conditions, *(t for node in upstream(index, conditions) for t in node.reads)}
+    inputs = [(tensor, info) for tensor, info in graph.main.feeds if tensor in read]
+    scalars = all(info.type.elements == 1 for _, info in inputs)
+    return [tensor.name for tensor, _ in inputs] if scalars else []

@@ -10,7 +10,7 @@ _UNBOUNDED = {"Acosh", "Atanh", "Exp", "IsInf", "IsNaN", "Log", "Pow", "Reciproc
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
-def need_finite(builder: Builder, x: Value) -> None:
+def need_finite(builder: Builder, x: Value, trusts_inputs: bool = True) -> None:
     """Decline if a tensor may hold infinity or NaN by design, as masked attention scores do.
 
     The search ends at layers with weights, through which no working model passes those.
@@ -26,3 +26,5 @@ def need_finite(builder: Builder, x: Value) -> None:
             need(fill is None or np.isfinite(fill.array()).all())
             pending += set(node.reads) - seen
             seen.update(node.reads)
+        elif not node:
+            need(trusts_inputs or not is_float(builder.draft.fact(tensor).type.dtype))

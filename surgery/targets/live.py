@@ -9,7 +9,7 @@ from onnx import parser
 
 from surgery.errors import TargetError
 from surgery.graph.analysis import analysis_of
-from surgery.graph.index import index_of
+from surgery.graph.index import Index, index_of
 from surgery.graph.loading import load_graph
 from surgery.graph.problems import problems_of
 from surgery.graph.structure import Graph, Info, Node, Port
@@ -126,9 +126,12 @@ def _mapped(graph: Graph, target: Target, answer: dict[str, Any]) -> CompilerRep
             objections |= {node: _refusal(reasons.get(node)) for node in own}
     unnamed = {taken for taken, members in answer["parts"] if any(not name for name, _ in members)}
     missing = [node for node in nodes if node not in seen]
+    forms_subgraphs = target.compiler and target.compiler.forms_subgraphs
     if unnamed == {False}:
         objections |= {node: _refusal(reasons.get(node)) for node in missing}
     elif prefix == "node":
+        if forms_subgraphs and len(groups) == len(answer["parts"]):  # So none is on the CPU.
+            missing = _not_absorbed(index, missing, groups)
         doubt = "the runtime expands or removes it, and does not say where the pieces go"
         expanded = "offloaded in pieces; the runtime does not say in which subgraph"
         objections |= dict.fromkeys(
@@ -140,13 +143,27 @@ def _mapped(graph: Graph, target: Target, answer: dict[str, Any]) -> CompilerRep
         groups += [
             [node for unit in group for node in unit.nodes if node in missing] for group in extra
         ]
-    if not (target.compiler and target.compiler.forms_subgraphs) and all(
-        len(g) == 1 for g in groups
-    ):
+    if not forms_subgraphs and all(len(group) == 1 for group in groups):
         return CompilerReport(objections, None)
     ordered = [sorted(group, key=lambda node: index.position[node.id]) for group in groups]
     ordered.sort(key=lambda group: index.position[group[0].id])
     return CompilerReport(objections, ordered if prefix == "node" else None)
+
+
+def _not_absorbed(index: Index, missing: list[Node], groups: list[list[Node]]) -> list[Node]:
+    """Put nodes that the runtime optimised away, such as Transposes, with their neighbours."""
+    if len(groups) == 1:
+        groups[0] += missing
+        return []
+    homes, left = {node: group for group in groups for node in group}, []
+    for node in missing:
+        makers = [index.producer.get(t) for t in node.reads if t not in index.fixed]
+        if len(makers) == 1 and makers[0] in homes:
+            homes[node] = homes[makers[0]]
+            homes[node].append(node)
+        else:
+            left.append(node)
+    return left
 
 
 def _refusal(reason: str | None) -> Objection:

@@ -13,7 +13,7 @@ from surgery.graph.structure import Node, Tensor
 from surgery.graph.types import shape_text
 from surgery.views.markup import escape
 from surgery.views.scene import Box, Mark, Scene
-from surgery.wording import counted, in_bytes, listed, tallied
+from surgery.wording import counted, in_bytes, listed, shortened, tallied
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -90,11 +90,11 @@ def _box_style(box: Box, mark: Mark, highlighted: bool) -> dict[str, str]:
         details = [f"{count}: {tallied((member.op for member in box.nodes), 2)}"]
     else:
         inside = sum(len(body.nodes) for body in node.bodies)
-        details = [_shortened(node.name), f"{counted(inside, 'node')} inside" * bool(node.bodies)]
+        details = [shortened(node.name), f"{counted(inside, 'node')} inside" * bool(node.bodies)]
         details += [f"{count} as one layer"] if box.title and "+" not in box.title else []
     lines = [_small(line, _FAINT_INK, 8) for line in details if line]
     lines += [_small(line, _INK, 9) for line in textwrap.wrap(mark.note, 36, max_lines=4)]
-    title = _text(_shortened(box.title or node.op or "?", 40))
+    title = _text(shortened(box.title or node.op or "?", 40))
     return {
         "label": "<" + "<br/>".join([f"<b>{title}</b>", *lines]) + ">",
         "tooltip": _tooltip(listed(member.label for member in box.nodes)),
@@ -116,7 +116,7 @@ def _connect(dot: "Digraph", scene: Scene) -> None:
                 readers.setdefault(tensor, {}).setdefault(key, node)
 
     def terminal(tensor: Tensor, note: str, look: str = "plain", **extra: str) -> str:
-        label = f"<{_text(_shortened(tensor.name) or '?')}<br/>{_small(note, _FAINT_INK, 8)}>"
+        label = f"<{_text(shortened(tensor.name) or '?')}<br/>{_small(note, _FAINT_INK, 8)}>"
         colours = {"fillcolor": LOOKS[look].fill, "color": LOOKS[look].border}
         key, hint = f"t{len(dot.body)}", _tooltip(tensor.name)
         dot.node(key, label, style="filled", fontsize="10", tooltip=hint, **colours, **extra)
@@ -186,10 +186,6 @@ def _spine(nodes: list[Node]) -> dict[Node, Tensor]:
             spine[node] = max(reads, key=lambda tensor: depth.get(tensor, 0))
         depth |= dict.fromkeys(node.writes, depth.get(spine[node], 0) + 1 if reads else 0)
     return spine
-
-
-def _shortened(name: str, most: int = 32) -> str:
-    return name if len(name) <= most else "…" + name[1 - most :]
 
 
 def _text(text: str) -> str:

@@ -85,3 +85,10 @@ def test_look_alike_tensors_inside_a_rewrite_are_not_compared():
         shifted = Add(x, a) ramp = Clip(shifted, b, c) p = Mul(x, ramp) y = Div(p, c) }"""
     drift = load(text).match("HardSwish").replace(exact).drift()
     assert (list(drift.layers), drift.first_divergence) == (["y"], None)
+
+
+def test_a_length_that_random_numbers_decide_is_no_drift():
+    model = load("""g (float[4000] x) => (int64[1,N] y) { r = RandomNormalLike(x) h = Tanh(x)
+        above = Greater(r, h) y = NonZero(above) }""")
+    drift = model.find("RandomNormalLike").set(seed=5.0).drift()
+    assert (drift.verdict, "random numbers" in drift.cause) == ("inconclusive", True)

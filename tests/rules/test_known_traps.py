@@ -25,6 +25,7 @@ def cubic_gelu(c, gain):
 
 
 MUST_BE_RIGHT = [
+    ("pad-as-concat", lambda c: c.op.Pad(c.x([2, 99]), [0, 40, 0, 3], mode="reflect")),
     ("softmax-on-last-axis", lambda c: c.op.Softmax(c.x([1, 4, 4, 4]), axis=1)),
     ("softmax-on-last-axis", lambda c: c.op.Softmax(c.x([1, 4, 4, 4]), axis=-2)),
     ("softmax-on-rows", lambda c: c.op.Softmax(c.x([1, 2048, 1, 8]), axis=3)),

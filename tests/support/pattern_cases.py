@@ -196,3 +196,11 @@ def scaling_into_matmul(c):
     product = c.x([*c.shape(0, 2), 4]) @ c.operand(c.choice([[4, 5], [4, 5], [4]]))
     result = product + c.operand([1]) if c.flip() else product
     return any_arithmetic(c)(*c.sample([result, c.array(c.choice([[], [1], [1, 1]]), True)], 2))
+
+
+@case
+def softmax_guard_removed(c):
+    infinite = np.array([[0], [-np.inf]], c.dtype)
+    mask = c.choice([lambda: 0.5, lambda: 0.5, lambda: infinite, lambda: c.input(infinite)])()
+    weights = c.op.Softmax(c.x([2, 3]) @ c.array([3, 4]) + mask, axis=-1)
+    return c.op.Where(c.op.IsNaN(weights), 0, weights)

@@ -103,3 +103,13 @@ def test_openvino_reports_what_it_cannot_convert_with_telemetry_off(
     assert fashion.offload("openvino").offloaded == len(ops(fashion))
     with pytest.raises(surgery.TargetError, match="openvino on ABSENT failed"):
         fashion.offload(surgery.target("openvino", chip="ABSENT"))
+
+
+@pytest.mark.full
+def test_a_transpose_that_the_runtime_cancels_makes_no_subgraph_of_its_own():
+    model = load(
+        """g (float[1,8,8,3] x) => (float[1,8,8,3] y) { r = Relu(x) a = Transpose<perm=[0,3,1,2]>(r)
+        b = Conv(a, w) c = Transpose<perm=[0,2,3,1]>(b) y = Tanh(c) }""",
+        {"w": (3, 3, 1, 1)},
+    )
+    assert model.offload("qnn-htp").summary == "1 subgraph, 5 of 5 nodes offloaded"

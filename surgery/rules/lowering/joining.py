@@ -108,6 +108,15 @@ def pad_value(node: NodeView) -> Any:
     return (numbers(node, "constant_value") or [0])[0] if filled else None
 
 
+def _border(op: Any, x: Value, axis: int, sources: list[int]) -> list[Any]:
+    """A wide border, as of a sound, is gathered from a Slice. Other rules can lower that."""
+    if len(sources) > _MOST_BORDER:
+        near = sliced(op, x, axis, first := min(sources), max(sources) + 1)
+        return [op.Gather(near, [at - first for at in sources], axis=axis)]
+    lines = {at: sliced(op, x, axis, at, at + 1) for at in dict.fromkeys(sources)}
+    return [lines[at] for at in sources]
+
+
 @rule("Pad")
 def pad_as_concat(op: Any, x: Value, *, node: NodeView, mode: str) -> Any:
     """Concat with constant blocks, or with Slices of the border."""
@@ -120,11 +129,10 @@ def pad_as_concat(op: Any, x: Value, *, node: NodeView, mode: str) -> Any:
             need(math.prod(sizes(x)) // length * (before + after) <= MOST_NEW_ELEMENTS // 16)
             sides = [[np.full(shape, pad_value(node))] if shape[axis] else [] for shape in shapes]
         else:
-            need(max(before, after) <= min(_MOST_BORDER, length - (mode == "reflect")))
+            need(max(before, after) <= length - (mode == "reflect"))
             sources = np.pad(np.arange(length), (before, after), mode).tolist()  # type: ignore[call-overload]
             border = sources[:before], sources[before + length :]
-            lines = {at: sliced(op, x, axis, at, at + 1) for side in border for at in side}
-            sides = [[lines[at] for at in side] for side in border]
+            sides = [_border(op, x, axis, side) for side in border]
         x = op.Concat(*sides[0], x, *sides[1], axis=axis)
     return x
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Value
+from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
 from surgery.graph.types import numpy_dtype
+from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import dims, numbers, permutation, rank, sizes, values
 from surgery.rules.lowering.indexing import cuts
 from surgery.rules.lowering.resizing import resize_scales
@@ -129,3 +130,12 @@ def uniform_where_removed(op: Any, condition: Value, yes: Value, no: Value) -> A
     need(np.unique(values(condition)).size == 1)
     taken, other = (yes, no) if values(condition).all() else (no, yes)
     return taken if fits_into(condition, taken) and fits_into(other, taken) else None
+
+
+@rule(lambda op, x, fill: op.Where(op.IsNaN(x), fill, x), dtypes=["float32"], keep_shared=True)
+def softmax_guard_removed(op: Any, x: Value, fill: Value, *, builder: Builder) -> Any:
+    """Remove PyTorch's NaN guard after attention, where no mask can make a NaN."""
+    maker = builder.draft.index.producer.get(x.tensor)
+    need(maker and maker.kind == "Softmax" and fits_into(fill, x))
+    need_finite(builder, x, trusts_inputs=False)  # An input may be a mask of infinities.
+    return x
