@@ -172,7 +172,7 @@ def test_healing_shows_progress_and_the_precision_switch_changes_the_drift(open_
     summary = bench.locator(".sg-summary")
     expect(summary).to_contain_text(re.compile(r"→ 2\d"))
     press(bench, "Heal")
-    expect(bench.locator("[data-part=progress]")).to_contain_text("Healing")
+    expect(bench.locator("[data-part=progress]")).to_contain_text("of 16 layers")
     expect(bench.locator(".sg-python")).to_have_text("model = model.heal()")
     expect(summary).to_contain_text(re.compile(r"→ 9\d"))
     bench.get_by_label("Precision").select_option("int8")
