@@ -60,6 +60,15 @@ EXPORTED = {
         image(480),
         ["logits", "pred_boxes"],
     ),
+    "resnet18": Recipe(
+        "timm/resnet18.a1_in1k", "AutoModelForImageClassification", image(224), ["logits"]
+    ),
+    "wav2vec2": Recipe(
+        "facebook/wav2vec2-base-960h",
+        "AutoModelForCTC",
+        {"input_values": torch.zeros(1, 16000)},
+        ["logits"],
+    ),
     "whisper-tiny": Recipe(
         "openai/whisper-tiny",
         "WhisperForConditionalGeneration",

@@ -152,7 +152,8 @@ class Refit:
                 np.float32, copy=False
             ), y
 
-        size = max(1, _CHUNK_ELEMENTS // rows_of(0)[0].size)
+        # A chunk with few rows would spend its time adding to the sums.
+        size = max(1, max(_CHUNK_ELEMENTS, layer.features**2 // 2) // rows_of(0)[0].size)
         for is_held_back in (False, True):
             fold = [
                 at

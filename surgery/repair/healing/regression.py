@@ -26,8 +26,10 @@ class Moments:
         self.count += x.shape[1]
         self.x += x.sum(axis=1, dtype=np.float64)
         self.y += y.sum(axis=1, dtype=np.float64)
-        self.xx += (x.mT @ x).astype(np.float64)
-        self.xy += (x.mT @ y).astype(np.float64)
+        if self.count == x.shape[1]:
+            self.xx, self.xy = (np.zeros((*x.mT.shape[:2], z.shape[2])) for z in (x, y))
+        self.xx += x.mT @ x
+        self.xy += x.mT @ y
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(*(own + getattr(other, name) for name, own in vars(self).items()))
@@ -36,8 +38,10 @@ class Moments:
         """Return the sums of products, taken about given means."""
 
         def products(sums: Array, right: Array, right_sums: Array) -> Array:
-            outer = x[:, :, None] * (right_sums - self.count * right)[:, None]
-            return np.asarray(sums - outer - self.x[:, :, None] * right[:, None])
+            rights = np.stack([right_sums - self.count * right, right], axis=1)
+            found: Array = np.stack([-x, -self.x], axis=2) @ rights
+            found += sums
+            return found
 
         return products(self.xx, x, self.x), products(self.xy, y, self.y)
 
@@ -66,19 +70,30 @@ class Regression:
         cross = cross - gram @ prior
         features, power = gram.shape[1], np.einsum("gii->g", gram) / gram.shape[1]
         unit = (power + 1e-4 * power.mean() + 1e-12) * np.sqrt(10 * features / whole.count)
-        ridge, strength = np.eye(features) * unit[:, None, None], _USUAL_STRENGTH
+        strength = _USUAL_STRENGTH
         if held.count and len(gram) == 1:
             held_gram, held_cross = held.about(*means)
             held_cross = held_cross - held_gram @ prior
+            rest = gram - held_gram, cross - held_cross
 
             def error(strength: float) -> float:
-                step = np.linalg.solve(gram - held_gram + strength * ridge, cross - held_cross)
+                step = _solved(*rest, strength * unit)
                 return float((step * (held_gram @ step - 2 * held_cross)).sum())
 
             strength = _STRENGTHS[_valley(lambda at: error(_STRENGTHS[at]), len(_STRENGTHS))]
-        matrix = prior + np.linalg.solve(gram + strength * ridge, cross)
+        matrix = prior + _solved(gram, cross, strength * unit)
         x, y = (mean[:, None] + origin for mean, origin in zip(means, self._origin, strict=True))
         return matrix, (y - x @ matrix)[:, 0]
+
+
+def _solved(gram: Array, cross: Array, ridge: Array) -> Array:
+    """The ridge is added in place and taken off again, as a copy can take 500 MB."""
+    diagonal = np.einsum("gii->gi", gram)
+    plain = diagonal.copy()
+    diagonal += ridge[:, None]
+    solution = np.linalg.solve(gram, cross)
+    diagonal[:] = plain
+    return solution
 
 
 def _valley(error: Any, count: int) -> int:

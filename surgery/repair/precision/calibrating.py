@@ -37,7 +37,6 @@ def candidate_ranges(version: Version, sampled: Sampled) -> dict[str, Ranges]:
         means = runs.mean(axis=0)
     whole = dict(zip(tensors, map(tuple, extremes[:, 0].tolist()), strict=True))
     cut = {
-        "that a typical sample fills": means[:, 0],
         "without the rarest outliers": extremes[:, 1],
         "that a typical sample fills, without its outliers": means[:, 1],
     }

@@ -1,6 +1,7 @@
 """QDQ quantisation by onnxruntime's quantiser, in a target's scheme."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -84,8 +85,15 @@ class Quantizer:
                 # The target never stores what a folded activation cuts off.
                 self._ranges[inner._node.writes[0]] = ranges.get(last._node.writes[0], (0, 0))
 
+    @functools.cached_property
+    def _plain(self) -> Edited:
+        return self._run(())
+
     def quantized(self, higher: Collection[Node] = ()) -> Edited:
         """The `higher` nodes get 16 bits for their weights and results."""
+        return self._run(higher) if higher else self._plain
+
+    def _run(self, higher: Collection[Node]) -> Edited:
         from onnxruntime import quantization  # Slow to import.
         from onnxruntime.quantization import calibrate
 
