@@ -81,6 +81,13 @@ def test_an_install_from_git_does_the_main_job(tmp_path):
     Environment(tmp_path, f"git+{ROOT.as_uri()}").do_the_main_job()
 
 
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_make_demo_works_in_a_clone(tmp_path):
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)
+    subprocess.run(["make", "demo", f"PYTHON={sys.executable}"], cwd=tmp_path, check=True)
+    assert "<svg" in (tmp_path / "build/demo/fitted.html").read_text("utf-8")
+
+
 def test_the_lower_bounds_pass_the_tests(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     bounds = [*project["dependencies"], *project["optional-dependencies"]["dask"]]
