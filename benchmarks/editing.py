@@ -20,7 +20,7 @@ from onnx import TensorProto, helper
 from onnxscript.rewriter import pattern
 from support import MODELS, in_child, median_ms, model_of, print_table, report, residual_network
 
-import surgery
+import surgery.api  # Now, as the package would load it on first use, within the time.
 
 SIDE, LAYERS = 4096, 48  # 3 GB of weights.
 

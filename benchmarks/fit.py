@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import print_table  # isort: skip  (turns telemetry off first)
 
-import surgery
+import surgery.api  # Now, as the package would load it on first use, within the time.
 
 LIVE = ("qnn-htp", "openvino")
 

@@ -25,7 +25,7 @@ from polygraphy.comparator import Comparator
 from polygraphy.constants import MARK_ALL
 from polygraphy.logger import G_LOGGER
 
-import surgery
+import surgery.api  # Now, as the package would load it on first use, within the time.
 
 
 def both_models(path: str, op: str, site: slice) -> list[onnx.ModelProto]:

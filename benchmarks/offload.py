@@ -11,7 +11,7 @@ import onnx
 from onnxruntime.tools.mobile_helpers import usability_checker
 from support import MODELS, median_ms, print_table, residual_network
 
-import surgery
+import surgery.api  # Now, as the package would load it on first use, within the time.
 from surgery.graph import inference
 
 REAL = ("resnet50.torchscript", "vit-base.torchscript", "minilm", "detr.torchscript", "kokoro")

@@ -14,7 +14,7 @@ from support import in_child, print_table, report  # isort: skip  (turns telemet
 import onnx
 import onnxslim
 
-import surgery
+import surgery.api  # Now, as the package would load it on first use, within the time.
 
 TOOLS = {
     "surgery": lambda source, result: surgery.load(source).simplify().save(result),

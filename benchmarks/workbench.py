@@ -33,7 +33,7 @@ PICTURE = ".sg-widget[data-picture]"
 
 
 def measured(notebook: lab.Notebook) -> list[float]:
-    notebook.execute("import surgery")
+    notebook.execute("import surgery.api")
     page, edits = notebook.page, []
     first = page.evaluate(TIMED, [None, PICTURE])
     for _ in range(3):

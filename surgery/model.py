@@ -20,12 +20,12 @@ from surgery.drift.tasks import Metric
 from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
 from surgery.editing.patterns import Pattern
-from surgery.errors import SurgeryError, TargetError
+from surgery.errors import SurgeryError
 from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
-from surgery.model_accuracy import Accuracy
+from surgery.model_accuracy import AccuracyEdits
 from surgery.model_edits import as_names
 from surgery.model_repairs import Rules
 from surgery.recorded import recorded, target_call
@@ -34,7 +34,7 @@ from surgery.scripting.recording import Call, Verbatim
 from surgery.scripting.script import Recorded, write_script
 from surgery.selection import Conditions, Selection
 from surgery.split import Split, split
-from surgery.targets.choosing import TargetLike, find_provider, find_target
+from surgery.targets.choosing import TargetLike, find_provider, find_target, required
 from surgery.targets.comparison import TargetComparison, compare_targets
 from surgery.targets.offload import Offload, offload_of
 from surgery.targets.reading import profile_names
@@ -64,7 +64,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Accuracy):
+class Model(AccuracyEdits):
     """One version of a model. Every edit returns a new one and leaves this as it is."""
 
     _version: Version
@@ -319,10 +319,7 @@ class Model(Accuracy):
         return self._made_by(Call(None, method, args))
 
     def _chosen(self, target: TargetLike | None) -> Target:
-        chosen = self.target if target is None else find_target(target)
-        if chosen is None:
-            raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
-        return chosen
+        return required(self.target if target is None else find_target(target))
 
     def _attach(self, samples: Any, labels: Any, *others: Version) -> Sampled:
         chosen = as_samples(samples, labels)

@@ -7,8 +7,9 @@ from surgery.drift.aligning import Sampled
 from surgery.drift.sensitivity import Sensitivity
 from surgery.editing.finding import Names
 from surgery.errors import SurgeryError
+from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
-from surgery.model_repairs import Repairs
+from surgery.model_repairs import RepairEdits
 from surgery.recorded import recorded
 from surgery.repair.approximating import Allowance
 from surgery.repair.healing.healing import healed
@@ -21,7 +22,7 @@ from surgery.targets.target import Target
 Nodes = Selection | Names | None
 
 
-class Accuracy(Repairs, ABC):
+class AccuracyEdits(RepairEdits, ABC):
     target: Target | None
 
     def heal_plan(
@@ -93,10 +94,11 @@ class Accuracy(Repairs, ABC):
         )
 
     def _ids(self, nodes: Nodes) -> set[int]:
-        found = (
-            nodes.nodes if isinstance(nodes, Selection) else list(named_nodes(self._graph, nodes))
-        )
-        return {node.id for node in found}
+        if not isinstance(nodes, Selection):
+            return {node.id for node in named_nodes(self._graph, nodes)}
+        if not (ids := {node.id for node in nodes.nodes}) <= index_of(self._graph).nodes.keys():
+            raise SurgeryError("The selection has nodes that this version lacks. Select from it.")
+        return ids
 
     @abstractmethod
     def _baseline(self, against: Any) -> Version: ...

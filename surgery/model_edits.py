@@ -13,7 +13,7 @@ from surgery.editing.opsets.converting import to_opset
 from surgery.errors import EditError
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Tensor
-from surgery.graph.types import Dim, Type
+from surgery.graph.types import Channels, Dim, Type
 from surgery.recorded import recorded
 from surgery.scripting.recording import Call, Verbatim
 from surgery.wording import called, listed
@@ -107,8 +107,8 @@ class WholeModelEdits(ABC):
     @recorded
     def normalize_input(
         self,
-        mean: preprocessing.Channels = 0,
-        std: preprocessing.Channels = 1,
+        mean: Channels = 0,
+        std: Channels = 1,
         *,
         input: str | None = None,
         uint8: bool = False,

@@ -10,7 +10,7 @@ from surgery.editing.finding import Names
 from surgery.editing.resizing import Sizes
 from surgery.errors import EditError
 from surgery.graph.lineage import Version
-from surgery.graph.problems import problems_of
+from surgery.graph.problems import fatal_fault
 from surgery.graph.types import shape_text
 from surgery.model_edits import WholeModelEdits
 from surgery.recorded import recorded
@@ -31,7 +31,7 @@ from surgery.wording import counted, listed
 Rules = str | Rule | Iterable[str | Rule]
 
 
-class Repairs(WholeModelEdits, ABC):
+class RepairEdits(WholeModelEdits, ABC):
     @recorded
     def simplify(self, *, keep: Names | None = None, rules: Rules = ()) -> Self:
         """Fold constants and shapes, fuse layers and drop idle nodes, and check the result.
@@ -125,9 +125,8 @@ class Repairs(WholeModelEdits, ABC):
         return given.fix_shapes(found)._version, [note]
 
     def _require_valid(self, verb: str) -> None:
-        for fault in problems_of(self._graph):
-            if fault.kind != "duplicate name":
-                raise EditError(f"Cannot {verb} an invalid model. {fault}")
+        if fault := fatal_fault(self._graph):
+            raise EditError(f"Cannot {verb} an invalid model. {fault}")
 
     @abstractmethod
     def _chosen(self, target: TargetLike | None) -> Target: ...

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from surgery.api import Model, Samples, SurgeryError, images, load, target, target_names
 from surgery.cli import tables
 from surgery.drift.report import Drift
+from surgery.graph.problems import fatal_fault
 from surgery.repair.approximating import Allowance
 from surgery.repair.report import Rewriting
 from surgery.runtime.sources import holds_test_data
@@ -114,8 +115,8 @@ def _loaded(given: Namespace) -> Model:
 
 
 def _valid(model: Model) -> Model:
-    for problem in (problem for problem in model.problems if problem.kind != "duplicate name"):
-        raise SurgeryError(f"{model.name} is not a valid model. {problem}")
+    if fault := fatal_fault(model._graph):
+        raise SurgeryError(f"{model.name} is not a valid model. {fault}")
     return model
 
 

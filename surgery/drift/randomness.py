@@ -2,8 +2,7 @@
 
 from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
-from surgery.graph.index import index_of
-from surgery.graph.schemas import RANDOM
+from surgery.graph.index import RANDOM, index_of
 from surgery.graph.structure import Graph, Node, Tensor
 
 

@@ -55,11 +55,13 @@ class Sensitivity(Report):
 
     @staticmethod
     def ranked(nodes: list[NodeView], drifts: list[Drift]) -> "Sensitivity":
+        """Rank nodes by the drift that goes with each."""
         sites = map(SiteDrift, range(len(nodes)), nodes, drifts)
         return Sensitivity(sorted(sites, key=lambda site: harm_of(site.drift), reverse=True))
 
     @property
     def evidence(self) -> str:
+        """Which samples the ranking rests on."""
         return self.sites[0].drift.evidence
 
     @property

@@ -12,7 +12,7 @@ from surgery.errors import SurgeryError, did_you_mean
 from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import first_versions
 from surgery.graph.structure import Graph, Node
-from surgery.graph.types import Dim
+from surgery.graph.types import Dim, dtype_name, parse_dtype
 
 Names = str | re.Pattern[str] | Collection[str | re.Pattern[str]]
 Test = Callable[[Node], bool]
@@ -48,7 +48,7 @@ def filter_nodes(
     if shape is not None:
         tests.append(lambda view: _fits(view.shape, shape))
     if dtype is not None:
-        tests.append(lambda view: view.dtype == _dtype_text(dtype))
+        tests.append(lambda view: view.dtype == dtype_name(parse_dtype(dtype)))
     if where is not None:
         tests.append(where)
     for test in tests:
@@ -102,13 +102,6 @@ def _fits(shape: Sequence[Dim] | None, wanted: Sequence[Dim]) -> bool:
     if shape is None or len(shape) != len(wanted):
         return False
     return all(want is None or want == dim for dim, want in zip(shape, wanted, strict=True))
-
-
-def _dtype_text(dtype: Any) -> str:
-    try:
-        return "string" if dtype in ("string", str) else np.dtype(dtype).name
-    except TypeError:
-        raise SurgeryError(f"{dtype!r} is not a dtype. Use NumPy's names, as 'float32'.") from None
 
 
 def missing_op_hint(op: str, present: Collection[str]) -> str:

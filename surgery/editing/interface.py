@@ -14,7 +14,7 @@ from surgery.errors import EditError, did_you_mean
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Feed
 from surgery.graph.structure import Graph, Info, Port, Tensor
-from surgery.graph.types import Dim, Type, dtype_code, parse_shape
+from surgery.graph.types import Dim, Type, parse_dtype, parse_shape
 from surgery.graph.weights import Weight
 from surgery.wording import listed
 
@@ -180,10 +180,7 @@ def declare(graph: Graph, name: str, dtype: Any, shape: Sequence[Dim] | None) ->
 
 
 def _stated_type(dtype: Any, shape: Sequence[Dim] | None) -> Type:
-    try:
-        code = 0 if dtype is None else dtype_code(dtype)
-    except (TypeError, ValueError):
-        raise EditError(f"{dtype!r} is not a dtype. Use NumPy's names, as 'float32'.") from None
+    code = 0 if dtype is None else parse_dtype(dtype)
     return Type(code, None if shape is None else parse_shape(shape))
 
 

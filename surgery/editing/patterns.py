@@ -69,15 +69,18 @@ class Pattern:
 
     @functools.cached_property
     def variables(self) -> list[Variable]:
+        """One for each parameter of the form, after `op`."""
         required, optional, _, _ = parameters_of(self.form)
         return [Variable(name, name in optional) for name in (*required, *optional)]
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
+        """Those of the variables."""
         return tuple(variable.name for variable in self.variables)
 
     @functools.cached_property
     def results(self) -> tuple[Any, ...]:
+        """What the form returns, as terms."""
         returned = self.form(Operators(_trace), *self.variables)
         results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
         kinds = Result if len(results) > 1 else Result | Either
@@ -96,6 +99,7 @@ class Pattern:
 
     @functools.cached_property
     def root_ops(self) -> set[str]:
+        """The operators that a match may end in."""
         return {step.op for step in _first_steps(self.root)}
 
     @functools.cached_property

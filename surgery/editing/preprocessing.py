@@ -1,6 +1,5 @@
 """Moves input normalisation into the model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from surgery.errors import EditError
 from surgery.graph.lineage import Feed, Rewrite
 from surgery.graph.structure import Graph, Port, Tensor
 from surgery.graph.symbolic import Fact
-from surgery.graph.types import Array, Type, is_float, numpy_dtype
-
-Channels = float | Sequence[float]
+from surgery.graph.types import Array, Channels, Type, is_float, numpy_dtype
 
 
 def normalize_input(

@@ -11,16 +11,16 @@ from surgery.editing.sites import Site
 from surgery.errors import EditError
 from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Change, Rewrite
+from surgery.graph.schemas import DQ, Q
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Array, is_float, numpy_dtype
 from surgery.wording import listed
 
 # Returns the least and the greatest value of each tensor over the user's samples.
-Ranges = Callable[[Graph, Sequence[Tensor]], list[tuple[float, float]]]
-_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
+RangeFinder = Callable[[Graph, Sequence[Tensor]], list[tuple[float, float]]]
 
 
-class Scheme(NamedTuple):
+class QdqKind(NamedTuple):
     dtype: np.dtype[np.integer]
     symmetric: bool
     domain: str
@@ -35,16 +35,16 @@ class Scheme(NamedTuple):
         return scale, np.array(round(limits.min - low / scale), self.dtype)
 
 
-def scheme_at(index: Index, site: Site) -> Scheme | None:
+def qdq_kind_at(index: Index, site: Site) -> QdqKind | None:
     """Return the quantisation of a site that sits between DQ and Q nodes."""
     first = site.outputs[0] if site.outputs else None
     quantizers = index.readers.get(first, []) if first else []
-    if not quantizers or any(node.op != _Q for node in quantizers):
+    if not quantizers or any(node.op != Q for node in quantizers):
         return None
     sources = [
         index.producer.get(t) for t in (site.inputs[at] for at in site.live_positions(index)) if t
     ]
-    if not sources or not all(node and node.op == _DQ for node in sources):
+    if not sources or not all(node and node.op == DQ for node in sources):
         return None
     neighbours = [node for node in (*quantizers, *sources) if node]
     points = [index.constant((*node.inputs, None, None)[2]) for node in neighbours]
@@ -52,11 +52,11 @@ def scheme_at(index: Index, site: Site) -> Scheme | None:
     if dtype.kind not in "iu":
         return None
     centred = not any(point and point.array().any() for point in points)
-    return Scheme(dtype, centred and dtype.kind == "i", quantizers[0].domain)
+    return QdqKind(dtype, centred and dtype.kind == "i", quantizers[0].domain)
 
 
 def requantized(
-    parent: Graph, edited: Edited, schemes: Iterable[Scheme | None], ranges: Ranges | None
+    parent: Graph, edited: Edited, schemes: Iterable[QdqKind | None], ranges: RangeFinder | None
 ) -> Edited:
     """`schemes` has an entry for each rewrite of the edit."""
     pairs = [
@@ -95,19 +95,19 @@ def _bare(draft: Draft, rewrite: Rewrite) -> list[Tensor]:
     index = draft.index
     nodes = [index.nodes[node.id] for node in rewrite.new if node.id in index.nodes]
     tensors: list[Tensor | None] = []
-    for node in (node for node in nodes if node.op not in (_Q, _DQ)):
+    for node in (node for node in nodes if node.op not in (Q, DQ)):
         tensors += [*(node.inputs[at] for at in Site.of(node).data_positions(index)), *node.outputs]
     return [
         tensor
         for tensor in dict.fromkeys(tensors)
         if tensor
         and is_float(draft.fact(tensor).type.dtype)
-        and getattr(index.producer.get(tensor), "op", "") != _DQ
-        and any(reader.op != _Q for reader in index.readers.get(tensor, ()))
+        and getattr(index.producer.get(tensor), "op", "") != DQ
+        and any(reader.op != Q for reader in index.readers.get(tensor, ()))
     ]
 
 
-def _wrap(draft: Draft, tensor: Tensor, scheme: Scheme, span: tuple[float, float] | None) -> None:
+def _wrap(draft: Draft, tensor: Tensor, scheme: QdqKind, span: tuple[float, float] | None) -> None:
     readers: list[Node] = draft.index.readers[tensor]
     builder, weight = Site.of(readers[0]).builder(draft), draft.index.constant(tensor)
     values = weight.array() if weight else np.array(span)
@@ -123,8 +123,8 @@ def _wrap(draft: Draft, tensor: Tensor, scheme: Scheme, span: tuple[float, float
             (np.round(values / step) + zero).clip(limits.min, limits.max), scheme.dtype
         )
     else:
-        quantized = builder.apply(_Q, builder.value(tensor), scale, zero, _domain=scheme.domain)
-    result = builder.apply(_DQ, quantized, scale, zero, _domain=scheme.domain).tensor
+        quantized = builder.apply(Q, builder.value(tensor), scale, zero, _domain=scheme.domain)
+    result = builder.apply(DQ, quantized, scale, zero, _domain=scheme.domain).tensor
     nodes = builder.needed({result: result})
     draft.ahead[readers[0].id] += nodes
     draft.rewrites.append(Rewrite((), tuple(nodes)))

@@ -11,6 +11,8 @@ from surgery.graph.recent import Recent
 from surgery.graph.structure import Body, Function, Graph, Node, Reference, Tensor
 from surgery.graph.weights import Weight
 
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
+RANDOM |= {"RandomUniformLike"}
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -160,7 +162,7 @@ class Index:
             if node.op == "Constant" or (
                 node.inputs
                 and not node.bodies
-                and not node.op.startswith("Random")
+                and node.op not in RANDOM
                 and fixed.issuperset(filter(None, node.inputs))
             ):
                 fixed.update(node.writes)

@@ -35,6 +35,11 @@ def problems_of(graph: Graph) -> tuple[Fault, ...]:
     return tuple(found)
 
 
+def fatal_fault(graph: Graph) -> Fault | None:
+    """Return the first fault that keeps a model from running. Names are not needed for that."""
+    return next((fault for fault in problems_of(graph) if fault.kind != "duplicate name"), None)
+
+
 def _cycles(body: Body) -> Iterator[Fault]:
     for cycle in ordering.cycles(body.nodes):
         labels = [node.label for node in cycle]

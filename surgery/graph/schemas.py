@@ -15,14 +15,13 @@ Option = defs.OpSchema.FormalParameterOption
 NEWEST = 1 << 20
 COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor", "Equal"}
 COMMUTATIVE |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
-RANDOM |= {"RandomUniformLike"}
 RELABELLING = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}  # No element moves.
 # These work on each element of their first input alone. Any other input is one number.
 POINTWISE = {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "Log"}
 POINTWISE |= {"HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Reciprocal", "Relu"}
 POINTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
 
+Q, DQ = "QuantizeLinear", "DequantizeLinear"
 # Parameters that were renamed when they became inputs.
 _FORMER_NAMES = {"constant_value": "value", "K": "k"}
 

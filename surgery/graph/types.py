@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from surgery.errors import EditError
 Array = npt.NDArray[Any]
 Dim = int | str | None
 Shape = tuple[Dim, ...]
+Channels = float | Sequence[float]  # One number for all channels, or one for each.
 _SIZES = {int}
 _NO_NAME = re.compile(r"unk__.*|[\W\d]*|None")  # As "?", which exporters give to unequal sizes.
 
@@ -46,6 +47,12 @@ class Type(NamedTuple):
         """The number of elements, if the shape is static."""
         sizes = self.sizes
         return None if sizes is None else math.prod(sizes)
+
+    @property
+    def nbytes(self) -> int | None:
+        """The size in memory, if the dtype is known and the shape is static."""
+        elements = self.elements if self.dtype else None
+        return None if elements is None else elements * numpy_dtype(self.dtype).itemsize
 
     def conflicts(self, other: "Type") -> bool:
         """Say whether no tensor could have both types."""
@@ -114,6 +121,20 @@ def parse_shape(dims: Iterable[Any]) -> Shape:
     return tuple(shape)
 
 
+def parse_dtype(dtype: Any) -> int:
+    """Read a dtype as users write it."""
+    try:
+        return dtype_code(dtype)
+    except (TypeError, ValueError):
+        raise EditError(f"{dtype!r} is not a dtype. Use NumPy's names, as 'float32'.") from None
+
+
+def known_sum(counts: Iterable[int | None]) -> int | None:
+    """Return None if any count is unknown."""
+    found = list(counts)
+    return None if None in found else sum(filter(None, found))
+
+
 def numpy_dtype(dtype: int) -> np.dtype[Any]:
     return helper.tensor_dtype_to_np_dtype(dtype)
 
@@ -128,7 +149,7 @@ def dtype_name(dtype: int) -> str:
 
 def dtype_code(dtype: npt.DTypeLike) -> int:
     """Return the ONNX element type of a NumPy dtype."""
-    is_text = isinstance(dtype, str) and dtype == "string"
+    is_text = dtype is str or (isinstance(dtype, str) and dtype == "string")
     return TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 

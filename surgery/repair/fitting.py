@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from onnx import helper
 
 from surgery.editing.opsets.converting import to_opset
-from surgery.editing.requantizing import Ranges, scheme_at
+from surgery.editing.requantizing import RangeFinder, qdq_kind_at
 from surgery.errors import EditError, TargetError
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
@@ -34,7 +34,11 @@ class Fitter:
     """With `ranges`, it also rewrites inside quantised units, which is no longer exact."""
 
     def __init__(
-        self, target: Target, rules: Sequence[Rule], limits: Limits, ranges: Ranges | None = None
+        self,
+        target: Target,
+        rules: Sequence[Rule],
+        limits: Limits,
+        ranges: RangeFinder | None = None,
     ) -> None:
         self.target, self._limits, self._ranges = target, limits, ranges
         self._rules = [rule for rule in rules if rule.exact and rule.name not in limits.banned]
@@ -124,7 +128,7 @@ class Fitter:
 
         def is_allowed(use: Use) -> bool:
             unit_stays_whole = (
-                not scheme_at(index, use.site) or self._planner.size_of(graph, use) < 2
+                not qdq_kind_at(index, use.site) or self._planner.size_of(graph, use) < 2
             )
             return limits.allows_site(use.site) and (unit_stays_whole or self._ranges is not None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from surgery.editing.requantizing import Ranges, requantized, scheme_at
+from surgery.editing.requantizing import RangeFinder, qdq_kind_at, requantized
 from surgery.errors import EditError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
@@ -16,13 +16,15 @@ from surgery.wording import counted, listed
 REQUANTIZING = Pass("requantize", "Q and DQ around new tensors, calibrated on the samples.", False)
 
 
-def with_uses(trail: Trail, uses: Sequence[Use], calibrate: bool, ranges: Ranges | None) -> Trail:
+def with_uses(
+    trail: Trail, uses: Sequence[Use], calibrate: bool, ranges: RangeFinder | None
+) -> Trail:
     """Apply rules. To `calibrate`, the tensors that they add to quantised units get Q and DQ."""
     if not (done := rewritten(trail.graph, uses)):
         return trail
     if calibrate:
         index, sites = index_of(trail.graph), {use.site.root: use.site for use in uses}
-        schemes = [scheme_at(index, sites[old[-1]]) for old, _ in done.edited.change.rewrites]
+        schemes = [qdq_kind_at(index, sites[old[-1]]) for old, _ in done.edited.change.rewrites]
         edited = requantized(trail.graph, done.edited, schemes, ranges)
         added = len(edited.change.rewrites) - len(done.makers)
         done = Rewritten(edited, [*done.makers, *[REQUANTIZING] * added])
@@ -30,7 +32,7 @@ def with_uses(trail: Trail, uses: Sequence[Use], calibrate: bool, ranges: Ranges
 
 
 def applied_to(
-    version: Version, rules: Sequence[Rule], nodes: set[Node], ranges: Ranges | None
+    version: Version, rules: Sequence[Rule], nodes: set[Node], ranges: RangeFinder | None
 ) -> Trail:
     """Apply rules where they touch some nodes, or say why none holds."""
     graph = version.graph

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from surgery.display import Report
-from surgery.editing.requantizing import scheme_at
+from surgery.editing.requantizing import qdq_kind_at
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.structure import Graph, Node
@@ -103,7 +103,7 @@ def _options(graph: Graph, nodes: set[Node], plans: list[tuple[Use, Plan]]) -> l
                 f"Leaves {listed(dict.fromkeys(plan.refused))} on the CPU." if plan.refused else ""
             )
             leaves = leaves or "The result is uncertain." * bool(plan.score.doubts)
-            exact = rule.exact and not scheme_at(index_of(graph), site)
+            exact = rule.exact and not qdq_kind_at(index_of(graph), site)
             then = tuple(later.name for later in plan.rules[1:])
             option = options.get(rule) or Option(
                 rule.name, exact, rule.description, 0, then, leaves

@@ -8,12 +8,12 @@ import numpy as np
 from surgery.editing.committing import commit
 from surgery.editing.draft import Draft
 from surgery.errors import RunError
-from surgery.graph import schemas, walking
+from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
-from surgery.graph.index import constant_weight, index_of
+from surgery.graph.index import RANDOM, constant_weight, index_of
 from surgery.graph.lineage import Rewrite
 from surgery.graph.structure import Body, Graph, Node, Port, Reference, Tensor
-from surgery.graph.types import numpy_dtype
+from surgery.graph.types import known_sum, numpy_dtype
 from surgery.graph.weights import Weight
 from surgery.rules.applying import Pass, Rewritten
 from surgery.runtime.sessions import Part, Session
@@ -22,7 +22,7 @@ FOLDING = Pass("fold-constants", "Its result, computed ahead of time.")
 _LEAST_GROWTH_BYTES, _GROWTH_SHARE = 1 << 16, 0.01
 _MOST_COMPUTED_BYTES = 1 << 28
 _MOST_TRIFLING_BYTES = 256  # About what the node itself takes in the file.
-_NEVER = {"DequantizeLinear", "Dropout", *schemas.RANDOM}
+_NEVER = {"DequantizeLinear", "Dropout", *RANDOM}
 
 
 def foldable(graph: Graph, allowed: Callable[[Node], bool]) -> list[Node]:
@@ -47,16 +47,8 @@ def _is_affordable(graph: Graph, node: Node) -> bool:
     index = index_of(graph)
     if index.callee(node) or any(isinstance(a.value, Reference) for a in node.attributes):
         return False
-    counts = [_bytes(graph, tensor) for tensor in node.writes]
-    if None in counts:
-        return all(map(index.constant, node.reads))
-    return sum(filter(None, counts)) <= _MOST_COMPUTED_BYTES
-
-
-def _bytes(graph: Graph, tensor: Tensor) -> int | None:
-    kind = analysis_of(graph).type(tensor)
-    known = kind.dtype and kind.elements is not None
-    return (kind.elements or 0) * numpy_dtype(kind.dtype).itemsize if known else None
+    size = known_sum(analysis_of(graph).type(tensor).nbytes for tensor in node.writes)
+    return all(map(index.constant, node.reads)) if size is None else size <= _MOST_COMPUTED_BYTES
 
 
 def folded(graph: Graph, nodes: Collection[Node]) -> Rewritten | None:
@@ -127,7 +119,7 @@ def _within_allowance(graph: Graph, nodes: Collection[Node]) -> dict[Node, None]
         freed |= dict.fromkeys(node.writes, sum(map(share, node.reads)) / len(node.writes))
     for node in reversed(list(chosen)):
         stored = (t for t in node.writes if _is_read_outside(graph, t, chosen))
-        growth = sum((_bytes(graph, t) or 0) - freed[t] for t in stored)
+        growth = sum((analysis_of(graph).type(t).nbytes or 0) - freed[t] for t in stored)
         if growth > max(allowance, _MOST_TRIFLING_BYTES):
             del chosen[node]
         else:

@@ -6,7 +6,7 @@ from surgery.editing.committing import commit
 from surgery.editing.draft import Draft
 from surgery.editing.pairing import settings
 from surgery.graph import schemas
-from surgery.graph.index import constant_weight
+from surgery.graph.index import RANDOM, constant_weight
 from surgery.graph.structure import Body, Graph, Node, Tensor
 from surgery.graph.symbolic import is_tracked
 from surgery.rules.applying import Pass, Rewritten
@@ -16,7 +16,7 @@ DEAD = Pass("drop-dead-code", "Nothing, as no node reads it.")
 DUPLICATE = Pass("merge-duplicates", "Nothing, as another node computes the same.")
 STORED = Pass("store-constants", "An initializer.")
 # Quantisers give each reader a DequantizeLinear of its own on purpose.
-_NEVER_MERGED = {"DequantizeLinear", "QuantizeLinear", "Dropout", *schemas.RANDOM}
+_NEVER_MERGED = {"DequantizeLinear", "QuantizeLinear", "Dropout", *RANDOM}
 
 
 def without_dead_code(graph: Graph, allowed: Callable[[Node], bool]) -> Rewritten | None:

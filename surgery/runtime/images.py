@@ -12,12 +12,11 @@ from onnx import TensorProto
 from PIL import Image, ImageOps
 
 from surgery.errors import SampleError
-from surgery.graph.types import Array
+from surgery.graph.types import Array, Channels
 from surgery.runtime.labels import IMAGE_SUFFIXES, find_labels
 from surgery.runtime.samples import Inputs, Samples
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-Channels = float | Sequence[float]
 
 
 def images(

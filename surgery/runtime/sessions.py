@@ -16,7 +16,7 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.encoding import Encoder
 from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Feed
-from surgery.graph.problems import problems_of
+from surgery.graph.problems import fatal_fault
 from surgery.graph.storage import Blob, OpenFile, make_private, private_folder
 from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
 from surgery.graph.types import Type
@@ -110,9 +110,8 @@ def part_of(
 
     Only a `static` part states its inputs' sizes, which accelerators need.
     """
-    for fault in problems_of(graph):
-        if fault.kind != "duplicate name":
-            raise RunError(f"The model cannot run. {fault}")
+    if fault := fatal_fault(graph):
+        raise RunError(f"The model cannot run. {fault}")
     main, analysis = graph.main, analysis_of(graph)
     nodes = upstream(index_of(graph), outputs, stop_at=given)
     read = dict.fromkeys([*(tensor for node in nodes for tensor in node.reads), *outputs])

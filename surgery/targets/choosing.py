@@ -90,6 +90,12 @@ def find_target(given: TargetLike) -> Target:
     )
 
 
+def required(target: Target | None) -> Target:
+    if target is None:
+        raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
+    return target
+
+
 def _provider(name: str) -> Compiler | None:
     short = name.removesuffix("executionprovider")
     for provider in onnxruntime.get_available_providers():

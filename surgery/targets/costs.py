@@ -6,7 +6,7 @@ from typing import NamedTuple
 from surgery.graph.analysis import Analysis
 from surgery.graph.index import Index
 from surgery.graph.structure import Body, Node, Tensor
-from surgery.graph.types import Shape, Type, numpy_dtype
+from surgery.graph.types import Shape, Type, known_sum
 
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
 _PRODUCTS = {"MatMul", "MatMulInteger", "QLinearMatMul"}
@@ -23,9 +23,7 @@ class Boundary(NamedTuple):
     @property
     def bytes(self) -> int | None:
         """The size of one copy, in the model's own dtype. None if the shape is not static."""
-        elements = self.type.elements
-        known = elements is not None and self.type.dtype
-        return (elements or 0) * numpy_dtype(self.type.dtype).itemsize if known else None
+        return self.type.nbytes
 
 
 def boundaries(
@@ -60,8 +58,7 @@ def multiply_accumulates(index: Index, analysis: Analysis, node: Node) -> int | 
             for n in body.nodes
             if not function or index.callee(n) is not function
         ]
-        counts = [multiply_accumulates(index, analysis, each) for each in inner]
-        return None if None in counts else sum(filter(None, counts))
+        return known_sum(multiply_accumulates(index, analysis, each) for each in inner)
     shapes = [analysis.type(tensor).shape for tensor in (*node.inputs, None, None, None)]
     result = analysis.type(next(iter(node.writes), None)).shape
     if node.op in _WEIGHT_POSITIONS:
@@ -73,8 +70,7 @@ def multiply_accumulates(index: Index, analysis: Analysis, node: Node) -> int | 
         return _product(result, shapes[0] and (shapes[0][0 if node.get("transA") else -1],))
     if node.op in ("LSTM", "GRU", "RNN"):
         steps = shapes[0] and shapes[0][1::-1]
-        parts = [_product(steps, weight) for weight in shapes[1:3]]
-        return None if None in parts else sum(filter(None, parts))
+        return known_sum(_product(steps, weight) for weight in shapes[1:3])
     return 0
 
 

@@ -9,13 +9,14 @@ from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
+from surgery.graph.schemas import DQ, Q
 from surgery.graph.structure import Graph, Node
 from surgery.targets import live
 from surgery.targets.lists import detection_nodes, listed_nodes
 from surgery.targets.properties import look_up
 from surgery.targets.subject import Context, Subject, is_weight
 from surgery.targets.target import Objection, Target
-from surgery.targets.units import DQ, Q, Unit
+from surgery.targets.units import Unit
 
 _CYCLE = Objection("cycle", "it lies on or after a cycle")
 

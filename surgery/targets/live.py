@@ -11,7 +11,7 @@ from surgery.errors import TargetError
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import Index, index_of
 from surgery.graph.loading import load_graph
-from surgery.graph.problems import problems_of
+from surgery.graph.problems import fatal_fault
 from surgery.graph.structure import Graph, Info, Node, Port
 from surgery.runtime.providers import Compiled, Compiler
 from surgery.runtime.sessions import encoded_by_id, in_own_words
@@ -37,7 +37,7 @@ class CompilerReport(NamedTuple):
 
 
 def ask(graph: Graph, target: Target) -> CompilerReport:
-    for fault in (fault for fault in problems_of(graph) if fault.kind != "duplicate name"):
+    if fault := fatal_fault(graph):
         raise TargetError(f"{target.name} cannot compile an invalid model. {fault}")
     answer, unconvertible = _answer(graph, target), []
     while kinds := answer.get("unconvertible"):  # OpenVINO then refuses the model as a whole.

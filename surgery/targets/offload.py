@@ -9,6 +9,7 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Body, Graph, Node
+from surgery.graph.types import known_sum
 from surgery.targets import costs
 from surgery.targets.lists import idle_entries
 from surgery.targets.placing import SUBGRAPH_LIMIT, Placement, judges_of, place
@@ -112,9 +113,9 @@ class Offload(Report):
         return None if on is None or off is None or not on + off else on / (on + off)
 
     def macs_of(self, nodes: Iterable[Node]) -> int | None:
+        """The multiply-accumulates of some nodes; None if a shape is unknown."""
         index, analysis = index_of(self.graph), analysis_of(self.graph)
-        counts = [costs.multiply_accumulates(index, analysis, node) for node in nodes]
-        return None if None in counts else sum(filter(None, counts))
+        return known_sum(costs.multiply_accumulates(index, analysis, node) for node in nodes)
 
     @functools.cached_property
     def boundaries(self) -> list[costs.Boundary]:
@@ -127,8 +128,7 @@ class Offload(Report):
     @property
     def boundary_bytes(self) -> int | None:
         """Their bytes together; None if any size is unknown."""
-        sizes = [boundary.bytes for boundary in self.boundaries]
-        return None if None in sizes else sum(filter(None, sizes))
+        return known_sum(boundary.bytes for boundary in self.boundaries)
 
     @functools.cached_property
     def folds(self) -> dict[str, list[list[NodeView]]]:

@@ -24,7 +24,7 @@ class Extent(tuple[Any, ...]):
         return "x".join(f"{size:g}" for size in self)
 
 
-class Step(Extent):
+class Stride(Extent):
     """An extent that is written as one number if it is the same on every axis."""
 
     def __str__(self) -> str:
@@ -51,8 +51,8 @@ def _kernel(subject: Subject) -> Extent:
     return Extent(subject.settled("kernel_shape") or subject.sizes(weight, slice(2, None)))
 
 
-def _step(name: str, subject: Subject) -> Step:
-    return Step(subject.settled(name) or (1,) * len(_kernel(subject)))
+def _step(name: str, subject: Subject) -> Stride:
+    return Stride(subject.settled(name) or (1,) * len(_kernel(subject)))
 
 
 def _padding(subject: Subject) -> tuple[int, ...]:
@@ -208,8 +208,8 @@ NODE_PROPERTIES: dict[str, Callable[[Subject], Any]] = {
     "changed_axis_count": lambda s: sum(old != new for old, new in _shapes(s)),
     "moves_batch": lambda s: _permutation(s)[0] != 0,
     "width_moves_to": lambda s: _permutation(s).index(_rank(s) - 1) - _rank(s),
-    "plane_scale": lambda s: Step(_scales(s)[-2:]),
-    "outer_scale": lambda s: Step(_scales(s)[:-2]),
+    "plane_scale": lambda s: Stride(_scales(s)[-2:]),
+    "outer_scale": lambda s: Stride(_scales(s)[:-2]),
     "downscales_evenly": _downscales_evenly,
     "plain_resize": _is_plain_resize,
     "plain_activations": _has_plain_activations,

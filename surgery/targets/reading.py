@@ -11,8 +11,8 @@ from surgery.errors import EditError, TargetError, did_you_mean
 from surgery.targets.conditions import PLACEHOLDER
 from surgery.targets.forms import read_form
 from surgery.targets.placing import PARTITIONERS
-from surgery.targets.tables import Table
-from surgery.targets.target import Rule, Target, WholePattern
+from surgery.targets.tables import ProfileTable
+from surgery.targets.target import Constraint, Target, WholePattern
 
 FORMAT = 1
 _FOLDER = Path(__file__).with_name("profiles")
@@ -64,7 +64,7 @@ def builtin_profile(name: str) -> Target:
 
 
 def read_profile(path: Path, descendants: tuple[Path, ...] = ()) -> Target:
-    table = Table(_parsed(path), path)
+    table = ProfileTable(_parsed(path), path)
     if table.data.get("format") != FORMAT:
         table.fail("format", f"must be {FORMAT}. A higher one needs a newer surgery.")
     table.allow_only(_KEYS)
@@ -126,7 +126,7 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise TargetError(f"{path} is not valid TOML in UTF-8: {error}.") from error
 
 
-def _base(table: Table, descendants: tuple[Path, ...]) -> Target:
+def _base(table: ProfileTable, descendants: tuple[Path, ...]) -> Target:
     name = table.get("extends", "")
     if not name:
         return Target("")
@@ -142,7 +142,7 @@ def _base(table: Table, descendants: tuple[Path, ...]) -> Target:
     return read_profile(path, chain)
 
 
-def _rule(name: str, table: Table, accepts: Collection[str]) -> Rule:
+def _rule(name: str, table: ProfileTable, accepts: Collection[str]) -> Constraint:
     table.allow_only({"ops", "when", "unless", "require", "reason", "uncertain"})
     ops = table.operators("ops") if "ops" in table.data else None
     for op in sorted(op for op in ops or () if op not in accepts):
@@ -151,10 +151,10 @@ def _rule(name: str, table: Table, accepts: Collection[str]) -> Rule:
     for placeholder in PLACEHOLDER.findall(reason):
         table.check_property("reason", placeholder, ops)
     when, unless, require = (table.conditions(key, ops) for key in ("when", "unless", "require"))
-    return Rule(name, ops, when, unless, require, reason, table.get("uncertain", False))
+    return Constraint(name, ops, when, unless, require, reason, table.get("uncertain", False))
 
 
-def _pattern(name: str, table: Table) -> WholePattern:
+def _pattern(name: str, table: ProfileTable) -> WholePattern:
     table.allow_only({"form", "require", "uncertain_when", "reason"})
     try:
         pattern = read_form(name, table.get("form", ""))
@@ -166,10 +166,10 @@ def _pattern(name: str, table: Table) -> WholePattern:
     return WholePattern(pattern, require, doubt, table.get("reason", "the documents are unclear"))
 
 
-def _folds(table: Table) -> tuple[tuple[str, ...], ...]:
+def _folds(table: ProfileTable) -> tuple[tuple[str, ...], ...]:
     chains: list[Any] = table.get("folds", [])
     for chain in chains:
         if not isinstance(chain, list) or len(chain) < 2:
             table.fail("folds", 'must list chains of operators, as [["Conv", "Relu"]].')
-        Table({"folds": chain}, table.path).operators("folds")
+        ProfileTable({"folds": chain}, table.path).operators("folds")
     return tuple(map(tuple, chains))

@@ -44,7 +44,7 @@ def _parameters_of(ops: Ops) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Table:
+class ProfileTable:
     data: dict[str, Any]
     path: Path
     prefix: str = ""
@@ -67,10 +67,10 @@ class Table:
             self.fail(key, f"cannot be {value!r}.{_options(value, options)}")
         return value
 
-    def table(self, key: str) -> "Table":
-        return Table(self.get(key, {}), self.path, f"{self.prefix}{key}.")
+    def table(self, key: str) -> "ProfileTable":
+        return ProfileTable(self.get(key, {}), self.path, f"{self.prefix}{key}.")
 
-    def tables(self, key: str) -> Iterator[tuple[str, "Table"]]:
+    def tables(self, key: str) -> Iterator[tuple[str, "ProfileTable"]]:
         outer = self.table(key)
         return ((name, outer.table(name)) for name in outer.data)
 
@@ -105,7 +105,7 @@ class Table:
             if isinstance(test, list) and any(isinstance(choice, dict) for choice in test):
                 self.fail(key, "must list plain values.")
             return
-        inner = Table(test, self.path, f"{self.prefix}{key}.")
+        inner = ProfileTable(test, self.path, f"{self.prefix}{key}.")
         inner.allow_only(TEST_WORDS)
         for word, argument in test.items():
             if word in TRAITS:

@@ -24,7 +24,7 @@ class Objection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class Constraint:
     """A constraint. A node that meets `when` but not `unless` must meet `require`."""
 
     name: str
@@ -85,7 +85,7 @@ class Target:
     toolchain: str = ""
     partitioner: str = "onnxruntime"
     accepts: frozenset[str] = frozenset()
-    rules: Mapping[str, Rule] = field(default_factory=dict)
+    rules: Mapping[str, Constraint] = field(default_factory=dict)
     patterns: Mapping[str, WholePattern] = field(default_factory=dict)
     folds: tuple[tuple[str, ...], ...] = ()
     limits: Mapping[str, int] = field(default_factory=dict)
@@ -120,7 +120,7 @@ class Target:
         return doubt
 
     @functools.cached_property
-    def _rules_by_op(self) -> dict[str, list[Rule]]:
+    def _rules_by_op(self) -> dict[str, list[Constraint]]:
         rules = self.rules.values()
         return {op: [r for r in rules if r.ops is None or op in r.ops] for op in self.accepts}
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from surgery.graph import ordering
 from surgery.graph.index import Index
+from surgery.graph.schemas import DQ, Q
 from surgery.graph.structure import Body, Node
 from surgery.targets.subject import is_weight
-
-Q, DQ = "QuantizeLinear", "DequantizeLinear"
 
 
 @dataclass(eq=False, slots=True)

@@ -8,7 +8,7 @@ from surgery.graph.inspection import tensor_view
 from surgery.graph.problems import problems_of
 from surgery.graph.structure import Graph, Node
 from surgery.targets.offload import Offload
-from surgery.wording import columns, counted
+from surgery.wording import columns, counted, without_empty_columns
 
 
 def node_rows(
@@ -34,8 +34,7 @@ def node_rows(
         for node in nodes
     ]
     headings = ["Operator", "Name", "Scope", "Output", "Type", "Placement"]
-    filled = [at for at in range(len(headings)) if any(row[at] for row in rows)]
-    return [[row[at] for at in filled] for row in (headings, *rows)]
+    return without_empty_columns(headings, rows)
 
 
 def listing(title: str, graph: Graph, offload: Offload | None) -> str:

@@ -12,9 +12,9 @@ from surgery.workbench.background import Lane
 from surgery.workbench.controls import progress_bar
 from surgery.workbench.frame import SCRIPT, STYLES
 
-PARTS = ["against", "causes", "crumbs", "failure", "found", "histogram", "options", "progress"]
-PARTS += ["precision"]
-PARTS += ["report", "script", "selection", "status", "summary", "target", "timeline", "toolbar"]
+PARTS = ["against", "causes", "crumbs", "failure", "found", "histogram", "options", "precision"]
+PARTS += ["progress", "report", "script", "selection", "status", "summary", "target", "timeline"]
+PARTS += ["toolbar"]
 _HINT = "Click a node or a cause. Drag to pan, and Ctrl + wheel to zoom."
 # One trait for each, so that a tick of a progress bar does not send the rest again.
 _Parts: Any = type(

@@ -23,7 +23,7 @@ from surgery.views.layout import lay_out, warm_up
 from surgery.views.markup import tag
 from surgery.views.overlays import Overlay
 from surgery.views.plots import histogram_plot
-from surgery.views.scene import Scene, View
+from surgery.views.scene import Scene
 from surgery.workbench import panels
 from surgery.workbench.background import Job
 from surgery.workbench.browsing import Browsing
@@ -66,8 +66,7 @@ class GraphView(Browsing):
         self._shown: Model = model
         self.model, self.against = model, against
         self._show(model, keeps_place=False)
-        self.observe(lambda change: self._show(self.model), "model")
-        self.observe(lambda change: self._show(self.model), ["against", "precision"])
+        self.observe(lambda change: self._show(self.model), ["model", "against", "precision"])
         self.observe(lambda change: self._measure_layers(), "overlay")
         if values is not None:
             self.show_values(values)
@@ -130,11 +129,10 @@ class GraphView(Browsing):
     def _offload_of(self, model: Model) -> Offload | None:
         return model._offload_if_any()
 
-    def _scene_for(self, view: View) -> Scene:
-        return Scene(self._shown._graph, self._offload, self._highlighted, view)
-
     def _draw(self, keeps_place: bool = True) -> None:
-        scene = self._scene = self._scene_for(self._view)
+        scene = self._scene = Scene(
+            self._shown._graph, self._offload, self._highlighted, self._view
+        )
         try:
             svg, failure = lay_out(to_dot(scene)), ""
         except LayoutError as error:
@@ -187,7 +185,12 @@ class GraphView(Browsing):
     def _check(self, job: Job) -> None:
         if self._is_bare:
             return
-        model, baseline = self._measured_model(), self._baseline
+        try:
+            model, baseline = self._measured_model(), self._baseline
+        except SurgeryError as error:  # It cannot be taken to that precision.
+            refusal = Drift(obstacle=str(error))
+            job.publish(lambda: self._checked(refusal))
+            raise
         if model._version is baseline._version and not (model.samples and model.samples.labels):
             job.publish(lambda: self._checked(Drift()))
         else:

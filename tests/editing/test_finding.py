@@ -104,3 +104,7 @@ def test_a_deep_unsorted_chain_needs_no_recursion():
     model = load(f"g (float[2] t0) => (float[2] t5000) {{ {links} }}")
     assert len(model.find()[0].downstream()) == len(model.find()[-1].upstream()) == 4999
     assert len(model.find("Relu")[1:].remove().nodes) == 1
+
+
+def test_a_node_knows_the_shapes_of_its_inputs(tiny):
+    assert tiny.find("HardSwish").input_shapes == [(1, 8, 14, 14)]

@@ -109,6 +109,8 @@ def test_what_cannot_be_healed_is_refused(swapped, tiny):
         swapped.heal(noise(8, 8))
     with pytest.raises(surgery.EditError, match="no layer can be refitted"):
         swapped.heal(freeze="*")
+    with pytest.raises(surgery.SurgeryError, match="this version lacks"):
+        swapped.heal(freeze=tiny.find("Conv"))
     assert swapped.original.heal().report.title.startswith("Nothing to heal")
 
 

@@ -221,3 +221,11 @@ def test_healing_and_the_precision_switch(fashion):
     bench.wait()
     assert bench._drift.to_json() == bench.model.to_precision("int8").drift().to_json()
     assert bench._timeline.current.drift.to_json() == bench.model.drift().to_json()
+
+
+def test_a_precision_that_cannot_be_reached_ends_the_check_and_says_why(tiny):
+    bench = surgery.Workbench(tiny.using(samples=None))
+    do(bench, "precision", value="int8")
+    bench.wait()
+    assert "real samples" in status(bench)
+    assert "inconclusive" in bench._part_summary

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from surgery.editing.decomposed import CUBIC_GAIN, TANH_GAIN
 from surgery.editing.opsets.call import Call
 from surgery.errors import EditError
 
@@ -250,7 +251,7 @@ def _gelu(call: Call) -> Any:
         return None
     x, op = call.x, call.op
     if call.get("approximate") == "tanh":
-        return x * (op.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+        return x * (op.Tanh((x + x * x * x * CUBIC_GAIN) * TANH_GAIN) + 1) * 0.5
     return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
 
 

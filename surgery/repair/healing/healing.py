@@ -46,6 +46,7 @@ class Healing(Report):
 
     @property
     def evidence(self) -> str:
+        """Which samples the figures rest on."""
         return f"On {self.before.evidence} that were held out. Figures on the others flatter it."
 
     def __str__(self) -> str:

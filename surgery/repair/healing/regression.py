@@ -1,5 +1,6 @@
 """Ridge regression from streamed normal equations, pulled towards the present weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,7 +97,7 @@ def _solved(gram: Array, cross: Array, ridge: Array) -> Array:
     return solution
 
 
-def _valley(error: Any, count: int) -> int:
+def _valley(error: Callable[[int], float], count: int) -> int:
     """Walk down from the strongest pull for as long as that helps."""
     at, least = count - 1, error(count - 1)
     while at and (found := error(at - 1)) < least:

@@ -14,7 +14,7 @@ from surgery.drift.observing import value_ranges
 from surgery.drift.sensitivity import Sensitivity, harm_of
 from surgery.editing.committing import Edited
 from surgery.editing.opsets.converting import to_opset
-from surgery.errors import EditError, SampleError, TargetError
+from surgery.errors import EditError, SampleError
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
@@ -24,6 +24,7 @@ from surgery.repair.precision import floats, ranking
 from surgery.repair.precision.calibrating import WHOLE, candidate_ranges
 from surgery.repair.precision.integers import Quantizer, Scheme
 from surgery.rules import pruning
+from surgery.targets.choosing import required
 from surgery.targets.lists import compiler_name
 from surgery.targets.offload import offload_of
 from surgery.targets.target import Target
@@ -47,9 +48,7 @@ class Conversion(Report):
 
     def tidl_options(self) -> dict[str, Any]:
         """Return TIDL's settings for the float model, with the same layers at 16 bits."""
-        if self.target is None:
-            raise TargetError('This model has no target. Name one, as in using(target="tidl-9.2").')
-        options, index = tidl_options(self.source, self.target), index_of(self.source)
+        options, index = tidl_options(self.source, required(self.target)), index_of(self.source)
         nodes = [index.nodes[node.id] for node in self.higher if node.id in index.nodes]
         weighted = [node for node in nodes if any(map(index.constant, node.reads[1:2]))]
         for key, some in (("output_feature", nodes), ("params", weighted)):

@@ -1,6 +1,7 @@
 """What quantising each node alone costs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from surgery.errors import EditError
 from surgery.graph.index import Index, index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.lineage import Version
-from surgery.graph.schemas import RELABELLING
+from surgery.graph.schemas import DQ, RELABELLING, Q
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Array
-from surgery.targets.units import DQ, Q
 
 _MOST_SAMPLES = 32
 
@@ -54,9 +54,9 @@ def _alone(version: Version, graph: Graph, quantized: Index, node: Node) -> Vers
             )
     scale, zero = _parameters(quantized, rounding)
 
-    def rounded(op: object, x: object) -> object:
-        steps = getattr(op, Q)(x, scale, zero, _domain=rounding.domain)
-        return getattr(op, DQ)(steps, scale, zero, _domain=rounding.domain)
+    def rounded(op: Any, x: Any) -> Any:
+        steps = op.QuantizeLinear(x, scale, zero, _domain=rounding.domain)
+        return op.DequantizeLinear(steps, scale, zero, _domain=rounding.domain)
 
     inserting.insert_after(draft, Site.of(node), rounded, {}, 0, None)
     edited = commit(draft, "quantise one node")
