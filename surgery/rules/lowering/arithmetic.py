@@ -119,6 +119,14 @@ def broadcast_at_equal_rank(op: Any, *inputs: Value, node: NodeView) -> Any:
     return again(op, node, *raised)
 
 
+@rule(*BINARY)
+def broadcast_1d_as_2d(op: Any, *inputs: Value, node: NodeView) -> Any:
+    """The same on a picture that is one pixel high, where a vector lies along the channels."""
+    need(rank(node) == 3 and any(rank(x) > 1 and dims(x)[-1] == 1 for x in inputs))
+    raised = (op.Unsqueeze(x, axes=[rank(x) - 1]) if rank(x) > 1 else x for x in inputs)
+    return op.Squeeze(again(op, node, *raised), axes=[2])
+
+
 @rule("Where")
 def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value, *, builder: Builder) -> Any:
     """x * mask + y * (1 - mask)."""
