@@ -112,7 +112,11 @@ def _blamed(
 
 def _before_divergence(trail: Trail, drift: Drift, rounding: list[Finding]) -> list[Finding]:
     """Only what lies upstream of the first layer to drift can have caused that."""
-    if not rounding or (node := drift.first_divergence) is None:
+    try:
+        node = drift.first_divergence if rounding else None
+    except RunError:  # Keeping every layer can take more memory than there is.
+        return []
+    if node is None:
         return []
     index, changes = index_of(trail.graph), [step.version.change for step in trail.steps]
     above = walking.upstream(index, index.nodes[node.id].writes)

@@ -176,4 +176,7 @@ def _share_one_arena() -> None:
     """Without an arena, page faults can double a run's time. One per session would hoard memory."""
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
-    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+    # A run that would exhaust the memory then fails, before the system ends the kernel for it.
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+    limit = onnxruntime.OrtArenaCfg({"max_mem": size * 3 // 4})
+    onnxruntime.create_and_register_allocator(memory, limit)

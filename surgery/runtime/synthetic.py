@@ -37,6 +37,9 @@ def synthetic_samples(graph: Graph) -> Samples:
             length = kind.sizes[-1]  # Some tokens, and then padding.
             filled = np.arange(length) < generator.integers(-(-length // 2), length + 1)
             return np.broadcast_to(filled, kind.sizes).astype(numpy_dtype(kind.dtype))
+        if is_float(kind.dtype) and kind.elements == 1 and has_data:
+            # A setting, such as a speed. Near 0 it can make a run need any amount of memory.
+            return generator.uniform(0.8, 1.25, kind.sizes).astype(numpy_dtype(kind.dtype))
         if is_float(kind.dtype):
             return generator.standard_normal(kind.sizes, np.float32).astype(numpy_dtype(kind.dtype))
         end = 256 if kind.dtype == TensorProto.UINT8 else _table_size(graph, name) or 2
@@ -46,6 +49,7 @@ def synthetic_samples(graph: Graph) -> Samples:
         return np.asarray(numbers).astype(numpy_dtype(kind.dtype))
 
     ports = _static_inputs(graph)
+    has_data = any(info.type.elements != 1 for _, info in ports)
     samples = Samples([{t.name: value(t.name, i.type) for t, i in ports} for _ in range(COUNT)])
     samples.synthetic = True
     return samples

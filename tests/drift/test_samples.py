@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from support.models import load, noise
@@ -66,3 +68,18 @@ def test_rows_are_regrouped_into_the_batch_size_and_padding_is_not_scored():
 def test_labels_that_do_not_fit_are_refused(fashion, labels, cause):
     with pytest.raises(surgery.SampleError, match=cause):
         fashion.drift(fashion.samples[:2], labels=labels)
+
+
+def test_a_synthetic_setting_stays_near_one():
+    model = load("g (float[8] x, float[1] speed) => (float[8] y) { y = Div(x, speed) }")
+    assert all(0.8 <= speed <= 1.25 for [speed] in model.values("speed"))
+
+
+def test_a_run_that_needs_all_the_memory_is_inconclusive():
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 // 10 // 4
+    model = load(
+        "g (float[1] x) => (float[1] y) { wide = Expand(x, shape) y = ReduceSum(wide) }",
+        {"shape": np.array([size])},
+    )
+    drift = model.drift()
+    assert (drift.verdict, "memory" in drift.cause.lower()) == ("inconclusive", True)

@@ -84,3 +84,9 @@ def test_a_dropout_mask_stays_true_where_old_opsets_leave_it_undefined(opset):
     assert run(masked.to_opset(opset), x=noise(9)).all()
     unmasked = load("g (float[9] x) => (float[9] y) { y, mask = Dropout(x) }", opset=13)
     assert ops(unmasked.to_opset(opset)) == ["Dropout"]
+
+
+def test_an_operator_that_both_opsets_share_is_left_alone_even_if_onnx_faults_it():
+    text = """g (float[1,64] x) => (float[1,A,B,2] y) <int64 hop = {8}, int64 size = {16}> {
+        y = STFT(x, hop, , size) }"""
+    assert load(text, opset=20).to_opset(18).nodes[0].op == "STFT"

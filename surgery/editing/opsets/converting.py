@@ -94,8 +94,9 @@ def _ir_version(graph: Graph, opsets: Mapping[str, int]) -> int:
 
 def _convert(draft: Draft, node: Node, source: int, target: int) -> None:
     schema = schemas.schema_at(node.op, "", source)
+    later = schemas.schema_at(node.op, "", target)
     if schema is None or (
-        schema is schemas.schema_at(node.op, "", target) and not schema.deprecated
+        later and later.since_version == schema.since_version and not later.deprecated
     ):
         return
     site = Site.of(node)
