@@ -81,20 +81,11 @@ def _compare(given: Namespace) -> Outcome:
     passed = drift.passed if given.min_agreement is None else _agrees(drift, allowance, samples)
     layers = given.layers and drift.repeat is not None
 
-    def text() -> str:
-        if layers or passed or not drift.outputs:
-            return tables.drift_text(drift, drift if layers else None, layers)
-        # One sample is enough to find the place, and far quicker than all.
-        at = max(drift.outputs.values(), key=lambda output: output.max_rel).worst_sample or 0
-        worst = samples[at : at + 1] if samples and at < len(samples) else samples
-        again = after.drift(worst, against=before, provider=given.provider) if worst else drift
-        return tables.drift_text(drift, again, False)
-
     reports = [drift, *([drift.layers] if layers else [])]
     return Outcome(
         passed,
         {"passed": passed, **drift.to_dict(layers)},
-        text,
+        lambda: tables.drift_text(drift, layers, locates=not passed),
         lambda: _page(f"{after.name} against {before.name}", after.diff(before), *reports),
     )
 

@@ -38,9 +38,10 @@ def fit_text(report: Rewriting, offload: Offload) -> str:
     )
 
 
-def drift_text(drift: Drift, located: Drift | None, with_layers: bool) -> str:
-    """`located` is asked where the numbers part."""
-    node = located.first_divergence if located and located.repeat else None
+def drift_text(drift: Drift, with_layers: bool, locates: bool) -> str:
+    node = None
+    if locates and drift.verdict == "drifted" and drift.repeat:
+        node = drift.first_divergence if with_layers else drift.worst_divergence()
     return _paragraphs(
         drift.summary,
         _figures("Output", drift.outputs.values()),

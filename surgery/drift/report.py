@@ -76,9 +76,19 @@ class Drift(Report):
     @property
     def first_divergence(self) -> NodeView | None:
         """The first node whose result is beyond rounding, if any is."""
-        return next(
-            (layer.node for layer in self.layers.values() if layer.verdict == "drifted"), None
-        )
+        return _first_drifted(self.layers)
+
+    def worst_divergence(self) -> NodeView | None:
+        """As `first_divergence`, but in the worst sample alone, which is quicker and smaller."""
+        whole = self._comparison()
+        worst = max(self.outputs.values(), key=lambda output: output.max_rel, default=None)
+        at, samples = worst.worst_sample or 0 if worst else 0, whole.sampled.samples
+        apart = whole.baseline_sampled and whole.baseline_sampled.samples is not samples
+        if not samples.state and not apart and at < len(samples):
+            one = whole.sampled._replace(samples=samples[at : at + 1])
+            if node := _first_drifted(measure_layers(dataclasses.replace(whole, sampled=one))):
+                return node
+        return self.first_divergence
 
     @property
     def agreement(self) -> Share | None:
@@ -204,6 +214,10 @@ class Drift(Report):
 
     def __str__(self) -> str:
         return "\n  ".join([*self.summary, *(repr(o)[1:-1] for o in self.outputs.values())])
+
+
+def _first_drifted(layers: Mapping[str, LayerDrift]) -> NodeView | None:
+    return next((layer.node for layer in layers.values() if layer.verdict == "drifted"), None)
 
 
 def _figures(drift: TensorDrift) -> dict[str, Any]:

@@ -132,11 +132,17 @@ class _Program:
     """How one version runs. It carries that version's recurrent state from run to run."""
 
     def __init__(
-        self, version: Version, wanted: list[Tensor], sampled: Sampled, provider: Compiler | None
+        self,
+        version: Version,
+        wanted: list[Tensor],
+        sampled: Sampled,
+        provider: Compiler | None,
+        lets_go: bool,
     ) -> None:
         graph = version.graph
         self._loops, self._batch_size = state_loops(sampled, version), batch_size(graph)
         self._carried: Feed = {}
+        self._lets_go = lets_go
         self.wanted = {tensor.id for tensor in wanted}
         wanted = list(dict.fromkeys([*wanted, *self._loops.values()]))
         if provider and wanted:
@@ -154,7 +160,7 @@ class _Program:
             baselines if len(baselines) == len(feeds) else [None] * len(feeds)
         )
         parts = [
-            Evaluation(self._plan, *pair, keeps, cuts_off)
+            Evaluation(self._plan, *pair, keeps, cuts_off, self._lets_go)
             for pair in zip(feeds, references, strict=True)
         ]
         if self._loops:
@@ -171,13 +177,14 @@ class Job(Generic[Result]):
     def __init__(self, comparison: Comparison, wanted: list[Tensor], caches: bool) -> None:
         self._sampled, self._provider = comparison.sampled, comparison.provider
         self._caches = caches
-        self._baseline = _Program(comparison.baseline, wanted, self._sampled, None)
+        self._baseline = _Program(comparison.baseline, wanted, self._sampled, None, caches)
         self._others: list[tuple[_Program, Callable[[Run], Result]]] = []
 
     def add(
         self, version: Version, wanted: list[Tensor], function: Callable[[Run], Result]
     ) -> None:
-        self._others.append((_Program(version, wanted, self._sampled, self._provider), function))
+        program = _Program(version, wanted, self._sampled, self._provider, self._caches)
+        self._others.append((program, function))
 
     def __call__(self, item: _Item) -> tuple[list[Result | RunError], int]:
         paired, results = item.paired, list[Result | RunError]()

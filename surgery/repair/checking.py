@@ -113,7 +113,7 @@ def _blamed(
 def _before_divergence(trail: Trail, drift: Drift, rounding: list[Finding]) -> list[Finding]:
     """Only what lies upstream of the first layer to drift can have caused that."""
     try:
-        node = drift.first_divergence if rounding else None
+        node = drift.worst_divergence() if rounding else None
     except RunError:  # Keeping every layer can take more memory than there is.
         return []
     if node is None:

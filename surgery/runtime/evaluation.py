@@ -46,6 +46,7 @@ class ValueCache:
 
 _ENTRY_BYTES = 400
 CACHE = ValueCache(512 << 20)
+MOST_HELD_BYTES = 1 << 30
 
 
 def token_of(value: Any) -> Token:
@@ -65,6 +66,7 @@ class Evaluation:
     """`keeps` holds the ids of the tensors that are worth caching; None stands for all.
 
     With `cuts_off`, edited segments run at once, to see if they still give the baseline's values.
+    If it `lets_go`, a large run drops used-up values, to be made again if needed.
     """
 
     def __init__(
@@ -74,10 +76,12 @@ class Evaluation:
         baseline: "Evaluation | None" = None,
         keeps: set[int] | None = None,
         cuts_off: bool = True,
+        lets_go: bool = False,
     ) -> None:
         self._baseline, self._keeps = baseline, keeps
         self._values: dict[int, Any] = dict(feed)
         self._makers: dict[int, Segment] = {}
+        self._waiting, self._made_bytes, self._lets_go = set(plan), 0, lets_go
         shared = baseline._values if baseline else {}
         self.tokens: dict[int, Token] = {
             key: baseline.tokens[key] if baseline and shared.get(key) is value else token_of(value)
@@ -121,6 +125,11 @@ class Evaluation:
             self._values[tensor.id] = value
             if self._keeps is None or tensor.id in self._keeps:
                 CACHE.put(self.tokens[tensor.id], value)
+        self._waiting.discard(segment)
+        self._made_bytes += sum(getattr(value, "nbytes", 0) for value in results)
+        if self._lets_go and self._made_bytes > MOST_HELD_BYTES:
+            needed = {tensor for later in self._waiting for tensor in later.inputs}
+            self.forget([t for t in segment.inputs if t.id in self._makers and t not in needed])
 
     def forget(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:

@@ -33,6 +33,7 @@ def test_the_cached_answer_equals_two_plain_runs(model, sequence, visits):
         version = made[visit % len(made)]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(CACHE, "limit", [0, 2_000, CACHE.limit][visit % 3])
+            patch.setattr("surgery.runtime.evaluation.MOST_HELD_BYTES", [0, 1 << 30][visit % 2])
             drift = version.drift()
         after = plain_outputs(version)
         for name, value in after.items():

@@ -110,3 +110,9 @@ def test_layers_of_unrelated_models_may_have_other_shapes():
     drift = wide.drift(against=narrow)
     assert drift.layers["s"].mismatch == "its shape is [1, 5], not [1, 3]"
     assert drift.first_divergence.outputs == ["h"]
+
+
+def test_the_worst_sample_alone_shows_where_the_numbers_part():
+    model = load("g (float[1,2] x) => (float[1,2] y) { a = Abs(x) [b] b = Abs(x) y = Add(a, b) }")
+    samples = np.array([[1, 2], [3, 4], [-1, 5]], "f4")
+    assert model.find(name="b").replace("Relu").drift(samples).worst_divergence().name == "b"
