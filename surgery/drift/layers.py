@@ -84,14 +84,15 @@ def can_read(graph: Graph, tensor: Tensor) -> bool:
     )
 
 
-def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
+def measure_layers(comparison: Comparison, until_drift: bool = False) -> dict[str, LayerDrift]:
+    """With `until_drift`, each run ends at its first drifted layer, and errors are not split."""
     old, new = comparison.baseline.graph, comparison.edited.graph
     pairing = Pairing(comparison.baseline, comparison.edited)
     pairs, producer = paired_layers(comparison, pairing), index_of(new).producer
     layers = {
         after: LayerDrift(after.name, node=NodeView(new, producer[after])) for _, after in pairs
     }
-    regions = {} if comparison.provider else _regions(old, new, pairing, pairs)
+    regions = {} if comparison.provider or until_drift else _regions(old, new, pairing, pairs)
     # A value goes once it has been compared, unless a later segment or a region reads it.
     needed = {
         t for both in regions.values() for region in both for t in region.counterparts.values()
@@ -113,6 +114,8 @@ def measure_layers(comparison: Comparison) -> dict[str, LayerDrift]:
             found.append(
                 (after, "", run.measure(after.name, reference, run.after[after], floors[after]))
             )
+            if until_drift and found[-1][2].verdict == "drifted":
+                break
             if after in regions:
                 own, theirs = regions[after]
                 with contextlib.suppress(RunError):  # The other side's values have other shapes.

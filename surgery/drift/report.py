@@ -84,11 +84,12 @@ class Drift(Report):
         worst = max(self.outputs.values(), key=lambda output: output.max_rel, default=None)
         at, samples = worst.worst_sample or 0 if worst else 0, whole.sampled.samples
         apart = whole.baseline_sampled and whole.baseline_sampled.samples is not samples
+        tries = [whole]
         if not samples.state and not apart and at < len(samples):
             one = whole.sampled._replace(samples=samples[at : at + 1])
-            if node := _first_drifted(measure_layers(dataclasses.replace(whole, sampled=one))):
-                return node
-        return self.first_divergence
+            tries.insert(0, dataclasses.replace(whole, sampled=one))
+        found = (_first_drifted(measure_layers(each, until_drift=True)) for each in tries)
+        return next(filter(None, found), None)
 
     @property
     def agreement(self) -> Share | None:
