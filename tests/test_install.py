@@ -33,8 +33,14 @@ class Environment:
         self.run("pip", "install", "--quiet", *requirements)
 
     def run(self, program, *words):
+        # Importing onnxruntime-extensions, as another test does, turns off protobuf's C parser.
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("PROTOCOL_BUFFERS")}
         done = subprocess.run(
-            [self.bin / program, *words], cwd=self.folder, capture_output=True, text=True
+            [self.bin / program, *words],
+            cwd=self.folder,
+            env=variables,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
         return done.stdout

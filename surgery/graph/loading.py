@@ -87,7 +87,7 @@ class _Loader:
                 stream, lambda *place: external_entry(_STAND_IN, " ".join(map(str, place)))
             )
             return ModelProto.FromString(skeleton)
-        except (wire.MalformedError, DecodeError) as error:
+        except (wire.MalformedError, DecodeError, UnicodeDecodeError) as error:
             cut_short = isinstance(error, wire.TruncatedError) and head.startswith(b"\x08")
             fault = "is truncated" if cut_short else "is not an ONNX model, or is damaged"
             raise LoadError(f"{self._title} {fault}. Export or download it again.") from error
