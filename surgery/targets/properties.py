@@ -173,7 +173,7 @@ def _follows(subject: Subject) -> str:
     """Name the offloaded operator whose result only this node reads, if there is one."""
     tensor, index = subject.node.inputs[0], subject.index
     producer = index.producer.get(tensor) if tensor else None
-    sole = tensor and len(index.readers[tensor]) == 1 and tensor not in index.exits
+    sole = tensor and index.sole_reader(tensor)
     return (
         producer.kind if producer and sole and producer in subject.context.accepted else "nothing"
     )

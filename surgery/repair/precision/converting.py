@@ -217,11 +217,8 @@ class Converter:
 
     def _finished(self, higher: Collection[Node]) -> tuple[Version, Conversion]:
         report, nodes = self._report, index_of(self._version.graph).nodes
-        report.higher = [
-            NodeView(self._version.graph, n)
-            for n in nodes.values()
-            if n.id in {h.id for h in higher}
-        ]
+        raised = {node.id for node in higher}
+        report.higher = [NodeView(self._version.graph, n) for n in nodes.values() if n.id in raised]
         if higher and self._precision == "int8":
             report.notes.insert(
                 0,
