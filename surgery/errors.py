@@ -32,6 +32,10 @@ class RunError(SurgeryError):
     """onnxruntime cannot open or run a model."""
 
 
+class LimitError(RunError):
+    """A run would take more time or memory than is allowed, whether or not the model is sound."""
+
+
 class DriftError(SurgeryError, AssertionError):
     """`Drift.check()` found drift, or could not rule it out."""
 

@@ -5,16 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from surgery.drift.aligning import Sampled
-from surgery.drift.comparing import harm_done
 from surgery.drift.observing import observed_type
 from surgery.editing import extracting, interface, preprocessing, resizing
 from surgery.editing.committing import Edited
 from surgery.editing.opsets.converting import to_opset
-from surgery.errors import EditError
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Tensor
 from surgery.graph.types import Channels, Dim, Type
 from surgery.recorded import recorded
+from surgery.repair.shape_check import check_new_shapes
 from surgery.scripting.recording import Call, Verbatim
 from surgery.wording import called, listed
 
@@ -91,17 +90,13 @@ class WholeModelEdits(ABC):
     def fix_shapes(self, sizes: resizing.Sizes | None = None, /, **dims: Dim) -> Self:
         """Set shapes by input, {"image": (1, 3, 224, 224)}, or sizes by dim name, batch=4.
 
-        A new batch size also updates the sizes that the exporter hard-coded, and checks the result.
+        A new batch size also updates the sizes that the exporter hard-coded. The result is run, and
+        refused if it computes something else.
         """
         sizes = {**(sizes or {}), **dims}
         edited = resizing.fix_shapes(self._graph, sizes)
         model = self._edited(edited, f"Fix {listed((f'{k} to {v}' for k, v in sizes.items()), 3)}")
-        if edited.change.rewrites and (fault := harm_done(self._version, model._version)):
-            raise EditError(
-                f"Cannot change the batch size: with its hard-coded sizes updated, {fault} It "
-                "mixes the samples of a batch, or holds their number in a form that cannot be "
-                "followed. Export it again at the new size."
-            )
+        check_new_shapes(self._version, model._version, self._sampled, "batch" in sizes)
         return model
 
     @recorded

@@ -93,10 +93,16 @@ class RepairEdits(WholeModelEdits, ABC):
         limits = Limits.of(start.graph, keep)
         trail, limits, drift, faults = checked(search, limits, self._sampled, is_in_budget)
         notes += [*_conversion(start, trail), *fitters[-1].notes, *faults]
+        within_budget = False
         if has_budget and self._sampled:
             approximator = Approximator(device, library, limits, self._sampled, allowance, heal)
             trail = approximator.approximated(trail)
             drift, notes = approximator.drift or drift, notes + approximator.notes
+            if drift and not approximator.drift and not drift.passed:  # The check read only a few.
+                drift = compare(start, trail.version, approximator.settings_for(trail))
+            if drift and not drift.passed and allowance.is_met(drift):
+                lack = allowance.lack_of_proof(drift, approximator.is_healed(trail))
+                within_budget, notes = not lack, [*notes, lack] if lack else notes
         version, usable = (
             trail.version,
             [rule for rule in library if rule.name not in limits.banned],
@@ -107,7 +113,7 @@ class RepairEdits(WholeModelEdits, ABC):
             notes,
             drift,
             lambda: suggestions(version.graph, device, usable, after_fit=True),
-            has_budget and drift is not None and allowance.is_met(drift),
+            within_budget,
         )
         return self._repaired(version, f"Fit to {device.name}", report, device)
 

@@ -21,11 +21,19 @@ from surgery.runtime.synthetic import synthetic_samples
 from surgery.wording import listed
 
 
+class Choice(NamedTuple):
+    """Where some samples lie among all that the user gave."""
+
+    positions: list[int]
+    total: int
+
+
 class Sampled(NamedTuple):
     """Samples, and the version whose inputs they were given for."""
 
     samples: Samples
     version: Version
+    choice: Choice | None = None
 
     @staticmethod
     def fitting(samples: Samples, *versions: Version) -> "Sampled":

@@ -23,7 +23,12 @@ _MOST_PICTURES = 24
 _SCORING = {"Softmax", "LogSoftmax", "Gemm", "MatMul", "Conv", "GlobalAveragePool", "ReduceMean"}
 _PASSING = {"Add", "Cast", "DequantizeLinear", "Flatten", "Identity", "QuantizeLinear", "Reshape"}
 _PASSING |= {"Squeeze", "GlobalAveragePool", "ReduceMean"}
-_NOT_SCORES = re.compile("embed|feat|hidden|pool|latent|box|coord|landmark|keypoint", re.IGNORECASE)
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SCORES = re.compile("class(es)?|logits?|scores?|probs?|probabilit(y|ies)")
+_NOT_SCORES = re.compile(
+    "(emb|embed|embedding|feat|feature|hidden|latent|coord|coordinate|landmark|keypoint)s?"
+    "|pool(ed|er|ing)?|b?box(es)?"
+)
 
 
 class Share(float):
@@ -82,11 +87,23 @@ def class_scores(value: Any) -> Array | None:
 
 def looks_like_scores(index: Index, tensor: Tensor) -> bool:
     """An embedding has the same shape. Scores come from a Softmax or a last linear layer."""
-    node = None if _NOT_SCORES.search(tensor.name) else index.producer.get(tensor)
+    node = index.producer.get(tensor)
     while node and node.op in _PASSING:
         live = [source for source in node.reads if source not in index.fixed]
         node = index.producer.get(live[0]) if len(live) == 1 else None
-    return node is not None and node.op in _SCORING
+    if node is None or node.op not in _SCORING:
+        return False
+    return node.op in ("Softmax", "LogSoftmax") or not _is_named_otherwise(tensor.name)
+
+
+def _is_named_otherwise(name: str) -> bool:
+    """Whole words count, and the last one that tells: "box_class" holds scores, "class_box" not."""
+    for word in reversed(_WORD.findall(name)):
+        if _SCORES.fullmatch(word.lower()):
+            return False
+        if _NOT_SCORES.fullmatch(word.lower()):
+            return True
+    return False
 
 
 @dataclass

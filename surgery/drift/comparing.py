@@ -3,17 +3,20 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from surgery.drift import evidence
 from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
-from surgery.drift.metrics import TensorDrift, least_scale
+from surgery.drift.free_sizes import resized_samples
+from surgery.drift.metrics import TensorDrift
+from surgery.drift.parts import Part, cut_up, output_parts
 from surgery.drift.randomness import random_tensors
-from surgery.drift.report import Drift
+from surgery.drift.report import Drift, Findings, OtherSizes
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Job, Pairs, Run
 from surgery.drift.tasks import Metric
 from surgery.errors import RunError, SampleError
@@ -21,12 +24,13 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Tensor
+from surgery.runtime.feeding import row_count
 from surgery.runtime.providers import Compiler
 from surgery.wording import listed
 
 
 class Settings(NamedTuple):
-    """How to compare."""
+    """How to compare. Without `examines`, outputs that agree are taken at their word."""
 
     sampled: Sampled | None
     baseline_sampled: Sampled | None = None
@@ -34,6 +38,7 @@ class Settings(NamedTuple):
     metrics: Mapping[str, Metric] | None = None
     provider: Compiler | None = None
     executor: Any = None
+    examines: bool = True
 
 
 def compare(baseline: Version, edited: Version, settings: Settings) -> Drift:
@@ -56,37 +61,34 @@ def compare_each(baseline: Version, versions: Iterable[Version], settings: Setti
                 settings.budget,
                 settings.provider,
             )
-            if (tally := _Tally(drift, comparison)).pairs:
+            if (tally := _Tally(drift, comparison, settings.examines)).pairs:
                 job = job or Job[_Partial](comparison, [old for old, _ in tally.pairs], caches=True)
                 job.add(
                     edited, [new for _, new in tally.pairs], tally.scorer(settings.metrics or {})
                 )
                 tallies.append(tally)
         except RunError as error:
-            drift.obstacle = str(error)
+            drift.stop_at(error)
     if job:
         _run(job, tallies, settings.executor)
     return drifts
 
 
-def harm_done(parent: Version, edited: Version) -> str:
-    """Describe what an edit that should be exact breaks on synthetic inputs, if anything."""
-    drift = compare(parent, edited, Settings(None))
-    if drift.verdict == "drifted":
-        return f"the model gives other results. {drift.cause}".strip()
-    once = Settings(None, budget=Budget(samples=1))
-    return drift.obstacle if not drift.checked and compare(parent, parent, once).checked else ""
+def can_run(version: Version, sampled: Sampled | None) -> bool:
+    """Say whether a version runs on the first sample."""
+    return bool(compare(version, version, Settings(sampled, budget=Budget(samples=1))).checked)
 
 
 class _Partial(NamedTuple):
     """What one run found."""
 
     outputs: list[TensorDrift]
-    lively: set[str]
+    lively: set[tuple[str, int]]  # The names of outputs, and the numbers of their parts.
     predictions: Predictions
     note: str
     fingerprint: bytes
     metrics: dict[str, float]
+    rows: int
 
 
 def _run(job: Job[_Partial], tallies: list["_Tally"], executor: Any) -> None:
@@ -110,28 +112,42 @@ def _run(job: Job[_Partial], tallies: list["_Tally"], executor: Any) -> None:
 class _Tally:
     """Merges the runs of one version into its report."""
 
-    def __init__(self, drift: Drift, comparison: Comparison) -> None:
+    def __init__(self, drift: Drift, comparison: Comparison, examines: bool) -> None:
         self.comparison, self.stopped, self._drift = comparison, False, drift
-        self._seen, self._runs, self._lively = xxhash.xxh3_128(), 0, set[str]()
+        self._examines = examines and comparison.baseline is not comparison.edited
+        self._seen, self._rows, self._lively = xxhash.xxh3_128(), 0, set[tuple[str, int]]()
         samples = comparison.sampled.samples
         drift.available, drift.synthetic = len(samples), samples.synthetic
+        if choice := comparison.sampled.choice:
+            drift.available, drift.chosen = choice.total, True
         drift.provider = comparison.provider.provider if comparison.provider else ""
         self.pairs, unmatched = paired_outputs(comparison.baseline, comparison.edited)
+        self._parts = [output_parts(comparison.baseline.graph, old) for old, _ in self.pairs]
+        self._report_unpaired(unmatched)
+
+    def _report_unpaired(self, unmatched: list[Tensor]) -> None:
+        """An output may only go without a partner if an edit dropped or added it."""
+        baseline, edited, drift = self.comparison.baseline, self.comparison.edited, self._drift
+        compared = {old for old, _ in self.pairs}
+        lost = [tensor for tensor, _ in baseline.graph.main.outputs if tensor not in compared]
+        sentences = []
         if unmatched:
             names = listed(repr(tensor.name) for tensor in unmatched)
-            message = f"The baseline has nothing to compare {names} with."
-            if len(self.pairs) < len(comparison.baseline.graph.main.outputs):
-                drift.obstacle = message
-            else:
-                drift.notes.append(message)
+            sentences.append(f"The baseline has nothing to compare {names} with.")
+        if lost:
+            names = listed(repr(tensor.name) for tensor in lost)
+            sentences.append(f"This model lacks the baseline's output {names}.")
+        if lost and (unmatched or edited.changes_since(baseline) is None):
+            drift.obstacle = " ".join(sentences)
+        else:
+            drift.notes += sentences
 
     def scorer(self, metrics: Mapping[str, Metric]) -> functools.partial[_Partial]:
         index, samples = index_of(self.comparison.baseline.graph), self.comparison.sampled.samples
         labelled = samples.labels is not None
         scores = {old for old, _ in self.pairs if labelled or looks_like_scores(index, old)}
-        floors = [least_scale(index, old) for old, _ in self.pairs]
         return functools.partial(
-            _compare_run, self.pairs, floors, scores, samples.class_count, metrics
+            _compare_run, self.pairs, self._parts, scores, samples.class_count, metrics
         )
 
     def add(self, partial: _Partial | RunError, read: int) -> None:
@@ -139,13 +155,13 @@ class _Tally:
         if self.stopped:
             return
         if isinstance(partial, RunError):
-            self.stopped, drift.obstacle = True, str(partial)
+            self.stopped = True
+            drift.stop_at(partial)
             return
-        self._runs, drift.checked = self._runs + 1, read
+        earlier_rows, self._rows, drift.checked = self._rows, self._rows + partial.rows, read
         for name, value in partial.metrics.items():
-            drift.metrics[name] = (
-                drift.metrics.get(name, 0) * (self._runs - 1) + value
-            ) / self._runs
+            total = drift.metrics.get(name, 0) * earlier_rows + value * partial.rows
+            drift.metrics[name] = total / self._rows
         for output in partial.outputs:
             drift.outputs.setdefault(output.name, TensorDrift(output.name)).merge(output)
         drift.predictions.merge(partial.predictions)
@@ -168,14 +184,54 @@ class _Tally:
                 drift.obstacle = (
                     f"{random[before].label} draws random numbers, so any two runs differ."
                 )
-        if drift.passed and again.baseline is not again.edited:
-            lively = [new for _, new in self.pairs if new.name in self._lively]
-            drift.obstacle = evidence.doubt(dataclasses.replace(again, provider=None), lively)
+        if self._examines and not drift.obstacle:
+            on_cpu = dataclasses.replace(again, provider=None)
+            drift.examine = _Examination(on_cpu, list(self._witnesses()))
+            drift.examine_if_passed()
+
+    def _witnesses(self) -> Iterator[evidence.Witness]:
+        for (_, output), parts in zip(self.pairs, self._parts, strict=True):
+            drift = self._drift.outputs[output.name]
+            # A looser tolerance may pass an output that has plainly felt the edit.
+            lively = [
+                part
+                for number, part in enumerate(parts)
+                if (output.name, number) in self._lively or drift.verdict == "drifted"
+            ]
+            is_empty = evidence.is_unfilled(self.comparison.edited.graph, output, drift)
+            yield evidence.Witness(output, parts, lively, is_empty)
+
+
+class _Examination:
+    """The further checks that outputs which agree must stand. They run at most once."""
+
+    def __init__(self, comparison: Comparison, witnesses: list[evidence.Witness]) -> None:
+        self._comparison, self._witnesses = comparison, witnesses
+        self._findings: Findings | None = None
+
+    def __call__(self) -> Findings:
+        if self._findings is None:
+            try:
+                doubt = evidence.doubt(self._comparison, self._witnesses)
+            except RunError as error:
+                doubt = str(error)
+            self._findings = Findings(doubt, tuple(self._at_other_sizes()))
+        return self._findings
+
+    def _at_other_sizes(self) -> Iterator[OtherSizes]:
+        """Only the sizes count that the baseline itself can run."""
+        baseline, edited = self._comparison.baseline, self._comparison.edited
+        for sampled, shapes, changes_all in resized_samples(self._comparison):
+            drift = compare(baseline, edited, Settings(sampled, examines=False))
+            if drift.checked or (not drift.is_beyond_limits and can_run(baseline, sampled)):
+                yield OtherSizes(shapes, drift, sampled)
+                if changes_all:
+                    return
 
 
 def _compare_run(
     pairs: Pairs,
-    floors: list[float],
+    parts: list[tuple[Part, ...]],
     scores: set[Tensor],
     class_count: int | None,
     metrics: Mapping[str, Metric],
@@ -183,11 +239,10 @@ def _compare_run(
 ) -> _Partial:
     """The first output that is a classification is scored."""
     outputs, lively, predictions, note = [], set(), Predictions(), ""
-    for (old, new), floor in zip(pairs, floors, strict=True):
-        values = run.before[old], run.after[new]
-        outputs.append(run.measure(new.name, *values, floor))
-        if outputs[-1].verdict != "drifted" and evidence.is_lively(values[0], floor):
-            lively.add(new.name)
+    for (old, new), own_parts in zip(pairs, parts, strict=True):
+        values = run.values(old, new)
+        outputs.append(run.measure(new.name, *values, own_parts))
+        lively |= {(new.name, number) for number in _lively_parts(own_parts, values[0])}
         if old not in scores or predictions.rows:
             continue
         before, after = map(class_scores, values)
@@ -202,7 +257,20 @@ def _compare_run(
                 f"{before.shape[1]} classes. Pass images(..., classes=)."
             )
     figures = {name: _apply(metric, pairs, run) for name, metric in metrics.items()}
-    return _Partial(outputs, lively, predictions, note, run.fingerprint, figures)
+    rows = _rows_in(run, pairs) if metrics else 1
+    return _Partial(outputs, lively, predictions, note, run.fingerprint, figures, rows)
+
+
+def _lively_parts(parts: tuple[Part, ...], value: Any) -> list[int]:
+    pieces = enumerate(cut_up(parts, value)) if isinstance(value, np.ndarray) else ()
+    return [at for at, (part, piece) in pieces if evidence.is_lively(piece, part.least_scale)]
+
+
+def _rows_in(run: Run, pairs: Pairs) -> int:
+    """The inputs' first axis is a batch only if an output has it too."""
+    rows = run.batch.rows or row_count(run.batch.feed)
+    firsts = (getattr(run.before[old], "shape", ())[:1] for old, _ in pairs)
+    return rows if rows and (run.batch.rows or (rows,) in firsts) else 1
 
 
 def _apply(metric: Metric, pairs: Pairs, run: Run) -> float:

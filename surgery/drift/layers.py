@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from surgery.drift.metrics import TensorDrift, least_scale
+from surgery.drift.metrics import TensorDrift
+from surgery.drift.parts import layer_parts, output_parts
 from surgery.drift.randomness import random_tensors
 from surgery.drift.running import Comparison, Run, Side
+from surgery.editing.counterparts import same_meaning
 from surgery.editing.pairing import Pairing, edited_nodes
 from surgery.errors import RunError
 from surgery.graph.analysis import analysis_of
@@ -53,12 +55,9 @@ class _Region(NamedTuple):
 def paired_layers(comparison: Comparison, pairing: Pairing) -> list[tuple[Tensor, Tensor]]:
     """Return pairs of live tensors of the main graphs, in the edited version's order."""
     old, new = comparison.baseline.graph, comparison.edited.graph
-    earlier = {
-        after: before
-        for before, after in pairing.same_meaning.items()
-        if before.id == after.id or not pairing.related
-    }
-    earlier = {after: before for before, after in pairing.same_meaning.items()} | earlier
+    pairs = same_meaning(pairing)
+    earlier = {after: before for before, after in pairs.items()}
+    earlier |= {after: before for before, after in pairs.items() if before.id == after.id}
     from_old = {tensor for node in old.main.nodes for tensor in node.writes} | {
         t for t, _ in old.main.feeds
     }
@@ -105,24 +104,26 @@ def measure_layers(comparison: Comparison, until_drift: bool = False) -> dict[st
     }
     handed |= {tensor.id for graph in (old, new) for tensor, _ in graph.main.feeds}
 
-    floors = {after: least_scale(index_of(old), before) for before, after in pairs}
+    outputs = {tensor for tensor, _ in new.main.outputs}
+    parts = {
+        after: (output_parts if after in outputs else layer_parts)(old, before)
+        for before, after in pairs
+    }
 
     def compare(run: Run) -> list[tuple[Tensor, str, TensorDrift]]:
         found = []
         for before, after in pairs:
-            reference = run.before[before]
-            found.append(
-                (after, "", run.measure(after.name, reference, run.after[after], floors[after]))
-            )
+            reference, result = run.values(before, after)
+            found.append((after, "", run.measure(after.name, reference, result, parts[after])))
             if until_drift and found[-1][2].verdict == "drifted":
                 break
             if after in regions:
                 own, theirs = regions[after]
                 with contextlib.suppress(RunError):  # The other side's values have other shapes.
-                    parts = {"introduced": own.on(run.before), "inherited": theirs.on(run.after)}
+                    shares = {"introduced": own.on(run.before), "inherited": theirs.on(run.after)}
                     found += [
-                        (after, part, run.measure(after.name, reference, value, floors[after]))
-                        for part, value in parts.items()
+                        (after, share, run.measure(after.name, reference, value, parts[after]))
+                        for share, value in shares.items()
                     ]
             for side, tensor in ((run.before, before), (run.after, after)):
                 if tensor.id not in handed and tensor not in needed:
@@ -130,10 +131,10 @@ def measure_layers(comparison: Comparison, until_drift: bool = False) -> dict[st
         return found
 
     for found in comparison.each_run(pairs, compare):
-        for tensor, part, drift in found:
-            if part and getattr(layers[tensor], part) is None:
-                setattr(layers[tensor], part, TensorDrift(tensor.name))
-            (getattr(layers[tensor], part) if part else layers[tensor]).merge(drift)
+        for tensor, share, drift in found:
+            if share and getattr(layers[tensor], share) is None:
+                setattr(layers[tensor], share, TensorDrift(tensor.name))
+            (getattr(layers[tensor], share) if share else layers[tensor]).merge(drift)
     return {layer.name: layer for layer in layers.values()}
 
 
@@ -149,9 +150,7 @@ def _regions(
     ]
     later = dict([*inputs, *pairs])
     earlier = {after: before for before, after in later.items()}
-    edited = {
-        top for node in edited_nodes(old, new, pairing) for top in index_of(new).top_level(node)
-    }
+    edited = {top for node in edited_nodes(pairing) for top in index_of(new).top_level(node)}
     regions = {}
     for before, after in pairs:
         if index_of(new).producer[after] in edited and before in index_of(old).producer:

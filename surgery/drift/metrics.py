@@ -1,85 +1,82 @@
-"""How far one tensor is from its baseline. Sums merge, so memory stays flat in the samples."""
+"""How far one tensor is from its baseline. Runs merge, so memory stays flat in the samples."""
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from surgery.graph.index import Index
-from surgery.graph.schemas import RELABELLING
-from surgery.graph.structure import Tensor
+from surgery.drift.parts import LEAST_MASK, WHOLE, Part, channel_axes, cut_up, mask_in
+from surgery.drift.scales import (
+    ENOUGH_VALUES,
+    Channels,
+    PartDrift,
+    Reading,
+    RelativeError,
+    Sums,
+    largest,
+)
 from surgery.graph.types import Array
 
 Verdict = Literal["identical", "rounding", "drifted", "inconclusive"]
 # A proven difference outranks a part that could not be compared.
 _SEVERITY: list[Verdict] = ["identical", "rounding", "inconclusive", "drifted"]
 
-# The largest error that counts as rounding, as a share of the tensor's largest magnitude.
+# The largest error that counts as rounding, as a share of a part's scale.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_SIGMOID_SCALE = 5e-3
 _BLOCK = 1 << 16  # Elements at a time: they stay in the processor's cache, and sum accurately.
 _SAFE_IN_FLOAT32 = (1e-12, 1e12)  # Magnitudes whose squares neither vanish nor overflow.
+_SHARE_FOR_ZEROS = 1e-3
 
 
 def worst(*verdicts: Verdict) -> Verdict:
     return max(verdicts, key=_SEVERITY.index)
 
 
-@dataclass
-class Sums:
-    """Over the elements that are finite on both sides."""
-
-    count: int = 0
-    signal: float = 0.0
-    noise: float = 0.0
-    cross: float = 0.0  # Baseline times error.
-
-    def add(self, other: "Sums") -> None:
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
-
-
 @dataclass(repr=False)
 class TensorDrift:
-    """The difference in one tensor, over all samples."""
+    """The difference in one tensor, over all samples. The figures are those of its worst part."""
 
     name: str
     max_abs: float = 0.0
-    max_rel: float = 0.0  # The largest error of any sample, over that sample's largest magnitude.
-    worst_sample: int | None = None
     nan_mismatches: int = 0
     inf_mismatches: int = 0
     tolerance: float = 0.0
     mismatch: str = ""  # A difference that no tolerance excuses.
+    mismatch_sample: int | None = None
     elements: int = 0
-    sums: Sums = dataclasses.field(default_factory=Sums)
+    not_finite: int = 0
+    # By place in a sequence, number of the part, and level of mask.
+    parts: dict[tuple[int, ...], PartDrift] = dataclasses.field(default_factory=dict)
+
+    @property
+    def max_rel(self) -> float:
+        """The largest error of any sample, as a share of the scale of the part that it lies in."""
+        return self._relative_error.size
+
+    @property
+    def worst_sample(self) -> int | None:
+        """The sample with that error."""
+        return self._relative_error.sample
 
     @property
     def cosine(self) -> float:
         """Cosine similarity with the baseline."""
-        sums = self.sums
-        energy = sums.signal + 2 * sums.cross + sums.noise
-        if self.mismatch or not sums.noise or not sums.signal or energy <= 0:
-            return math.nan if self.mismatch else float(not sums.noise)
-        return max(
-            -1.0, min(1.0, (sums.signal + sums.cross) / math.sqrt(sums.signal) / math.sqrt(energy))
-        )
+        cosines = (sums.cosine for sums in self._all_sums())
+        return math.nan if self.mismatch else min(cosines, default=1.0)
 
     @property
     def sqnr_db(self) -> float:
         """The baseline's power over the error's, in decibels."""
-        if self.mismatch or not self.sums.noise:
-            return math.nan if self.mismatch else math.inf
-        return (
-            10 * math.log10(self.sums.signal / self.sums.noise) if self.sums.signal else -math.inf
-        )
+        ratios = (sums.sqnr_db for sums in self._all_sums())
+        return math.nan if self.mismatch else min(ratios, default=math.inf)
 
     @property
     def cause(self) -> str:
         """Why the numbers alone do not give the verdict, if they do not."""
-        no_numbers = self.elements and not self.sums.count
+        no_numbers = 0 < self.elements == self.not_finite
         return self.mismatch or ("it holds only NaN or infinity" if no_numbers else "")
 
     @property
@@ -89,15 +86,26 @@ class TensorDrift:
             return "drifted"
         return "inconclusive" if self.cause else "rounding" if self.max_abs else "identical"
 
-    def merge(self, other: "TensorDrift") -> None:
-        if other.max_rel > self.max_rel:
-            self.worst_sample = other.worst_sample
-        for name in ("max_abs", "max_rel", "tolerance"):
-            setattr(self, name, max(getattr(self, name), getattr(other, name)))
-        for name in ("nan_mismatches", "inf_mismatches", "elements"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.mismatch = self.mismatch or other.mismatch
-        self.sums.add(other.sums)
+    @property
+    def _relative_error(self) -> RelativeError:
+        if self.mismatch:
+            return RelativeError(math.inf, self.mismatch_sample)
+        return largest([part.relative_error for part in self.parts.values()])
+
+    def _all_sums(self) -> Iterator[Sums]:
+        return (sums for part in self.parts.values() for sums in part.all_sums())
+
+    def merge(self, other: "TensorDrift", place: tuple[int, ...] = ()) -> None:
+        self.max_abs = max(self.max_abs, other.max_abs)
+        self.tolerance = max(self.tolerance, other.tolerance)
+        self.nan_mismatches += other.nan_mismatches
+        self.inf_mismatches += other.inf_mismatches
+        self.elements += other.elements
+        self.not_finite += other.not_finite
+        if not self.mismatch:
+            self.mismatch, self.mismatch_sample = other.mismatch, other.mismatch_sample
+        for key, part in other.parts.items():
+            self.parts.setdefault((*place, *key), PartDrift()).merge(part)
 
     def __repr__(self) -> str:
         return (
@@ -106,26 +114,17 @@ class TensorDrift:
         )
 
 
-def least_scale(index: Index, tensor: Tensor) -> float:
-    """A Sigmoid's error is a few units in the last place of 1, however small its result is."""
-    node = index.producer.get(tensor)
-    while node and node.op in RELABELLING:
-        node = index.producer.get(node.reads[0])
-    return _SIGMOID_SCALE if node and node.op == "Sigmoid" else 0
-
-
-def measure(name: str, before: Any, after: Any, sample: int, floor: float = 0) -> TensorDrift:
-    """Compare one sample's values: arrays, or sequences or maps of them.
-
-    Errors are relative to the largest magnitude, or to `floor` if that is larger.
-    """
+def measure(
+    name: str, before: Any, after: Any, sample: int, parts: tuple[Part, ...] = WHOLE
+) -> TensorDrift:
+    """Compare one run's values: arrays, or sequences or maps of them."""
     drift = TensorDrift(name)
     if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
         old, new = (np.array([side[key] for key in before], np.float32) for side in (before, after))
         return measure(name, old, new, sample)
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for old, new in zip(before, after, strict=True):
-            drift.merge(measure(name, old, new, sample))
+        for place, (old, new) in enumerate(zip(before, after, strict=True)):
+            drift.merge(measure(name, old, new, sample, parts), (place,))
     elif not isinstance(before, np.ndarray) or not isinstance(after, np.ndarray):
         drift.mismatch = (
             "" if before is None and after is None else "its length or structure differs"
@@ -133,60 +132,109 @@ def measure(name: str, before: Any, after: Any, sample: int, floor: float = 0) -
     elif before.shape != after.shape:
         drift.mismatch = f"its shape is {list(after.shape)}, not {list(before.shape)}"
     elif before.dtype == object or after.dtype == object:
+        drift.elements = before.size
         drift.mismatch = "" if np.array_equal(before, after) else "its text differs"
     else:
-        flat = before.ravel()
-        _measure_numbers(drift, flat, flat if after is before else after.ravel(), floor)
+        with np.errstate(all="ignore"):
+            _measure_numbers(drift, before, after, sample, parts)
     if drift.mismatch:
-        drift.max_abs = drift.max_rel = math.inf
-    drift.worst_sample = sample if drift.max_abs else None
+        drift.max_abs, drift.mismatch_sample = math.inf, sample
     return drift
 
 
-def _measure_numbers(drift: TensorDrift, before: Array, after: Array, floor: float) -> None:
-    drift.tolerance = max(_tolerance(before.dtype), _tolerance(after.dtype))
+def _measure_numbers(
+    drift: TensorDrift, before: Array, after: Array, sample: int, parts: tuple[Part, ...]
+) -> None:
+    drift.tolerance = max(TOLERANCES.get(side.dtype.type.__name__, 0) for side in (before, after))
     drift.elements = before.size
-    plain = before.dtype == after.dtype == np.float32
-    if plain and after is before:  # As upstream of an edit: only its power is needed.
-        with np.errstate(all="ignore"):
-            drift.sums = Sums(before.size, float(before.dot(before)))
-        if math.isfinite(drift.sums.signal):
-            return
-    found = _totals(before, after) if plain else None
-    if found is None or not all(
-        x == 0 or _SAFE_IN_FLOAT32[0] < x < _SAFE_IN_FLOAT32[1] for x in found[:2]
-    ):
-        old, new = before.astype(np.float64), after.astype(np.float64)
-        finite, nans = np.isfinite(old) & np.isfinite(new), np.isnan(old) | np.isnan(new)
-        drift.nan_mismatches = int((np.isnan(old) != np.isnan(new)).sum())
-        drift.inf_mismatches = int((~finite & ~nans & (old != new)).sum())
-        if drift.nan_mismatches or drift.inf_mismatches:
-            drift.mismatch = (
-                f"{drift.nan_mismatches} NaNs and {drift.inf_mismatches} infinities differ"
-            )
-        found = _totals(old[finite], new[finite])
-    drift.max_abs, scale, drift.sums = found
-    if not drift.max_abs and before.dtype.kind in "iu" and not np.array_equal(before, after):
-        drift.max_abs = 1  # Lost in the conversion to float64.
-    if drift.max_abs:
-        scale = max(scale, floor)
-        drift.max_rel = drift.max_abs / scale if scale else math.inf
+    is_one_part = len(parts) == 1
+    if after is before and is_one_part and (power := _plain_power(before)) is not None:
+        drift.parts[0, 0] = PartDrift(Sums(power))
+        return
+    totals = _totals(before, after) if before.dtype == after.dtype == np.float32 else None
+    if totals is None or not totals.suit_float32:
+        before, after = _finite_doubles(drift, before, after)
+        totals = _totals(before, after)
+    drift.max_abs = totals.error
+    # Zeros have no scale. A mask beside them may be so large that even a share of it hides all.
+    scale_of_zeros = min(_SHARE_FOR_ZEROS * totals.peak, 1)
+    pieces = zip(cut_up(parts, before), cut_up(parts, after), strict=True)
+    for number, ((part, old), (_, new)) in enumerate(pieces):
+        own = totals if is_one_part else _totals(old, new)
+        level = 0
+        while own.peak >= LEAST_MASK and (mask := mask_in(old)) is not None:
+            level += 1
+            masked = old[mask], new[mask]
+            drift.parts[number, level] = _part_drift(Part(), *masked, _totals(*masked), sample)
+            old, new = np.where(mask, 0, old), np.where(mask, 0, new)
+            own = _totals(old, new)
+        if not own.peak:
+            part = part._replace(least_scale=part.least_scale or scale_of_zeros)
+        drift.parts[number, 0] = _part_drift(part, old, new, own, sample)
 
 
-def _tolerance(dtype: np.dtype[Any]) -> float:
-    return TOLERANCES.get(dtype.type.__name__, 0)
+def _plain_power(values: Array) -> float | None:
+    """Upstream of an edit only the power is needed, unless there are few values or a mask."""
+    if values.dtype != np.float32 or values.size <= _BLOCK // 16:
+        return None
+    power = float(np.vdot(values, values))
+    return power if power < LEAST_MASK * values.size else None
 
 
-def _totals(before: Array, after: Array) -> tuple[float, float, Sums]:
-    """Return the largest error and magnitude, in which any NaN shows, and the sums."""
-    sums, errors, scales = Sums(before.size), [0.0], [0.0]
-    with np.errstate(all="ignore"):
-        for start in range(0, before.size, _BLOCK):
-            old = before[start : start + _BLOCK]
-            error = after[start : start + _BLOCK] - old
-            errors += (error.max(), -error.min())
-            scales += (old.max(), -old.min())
-            sums.signal += float(old.dot(old))
-            sums.noise += float(error.dot(error))
-            sums.cross += float(old.dot(error))
-    return float(np.max(errors)), float(np.max(scales)), sums
+def _finite_doubles(drift: TensorDrift, before: Array, after: Array) -> tuple[Array, Array]:
+    """Count the values that are not finite, and return both sides with 0 in their place."""
+    old, new = before.astype(np.float64), after.astype(np.float64)
+    if before.dtype.kind in "iu" and after.dtype.kind in "iu":
+        # Integers past 2**53 may differ by less than float64 can tell.
+        new = np.where((before != after) & (old == new), np.nextafter(old, np.inf), new)
+    finite, nans = np.isfinite(old) & np.isfinite(new), np.isnan(old) | np.isnan(new)
+    if finite.all():
+        return old, new
+    drift.not_finite = int((~finite).sum())
+    drift.nan_mismatches = int((np.isnan(old) != np.isnan(new)).sum())
+    drift.inf_mismatches = int((~finite & ~nans & (old != new)).sum())
+    if drift.nan_mismatches or drift.inf_mismatches:
+        drift.mismatch = f"{drift.nan_mismatches} NaNs and {drift.inf_mismatches} infinities differ"
+    return np.where(finite, old, 0), np.where(finite, new, 0)
+
+
+@dataclass
+class _Totals:
+    """The largest error and magnitude, in which any NaN shows, and the sums."""
+
+    error: float
+    peak: float
+    sums: Sums
+
+    @property
+    def suit_float32(self) -> bool:
+        low, high = _SAFE_IN_FLOAT32
+        return all(size == 0 or low < size < high for size in (self.error, self.peak))
+
+
+def _totals(before: Array, after: Array) -> _Totals:
+    sums, errors, peaks = Sums(), [0.0], [0.0]
+    before, after = before.ravel(), after.ravel()
+    for start in range(0, before.size, _BLOCK):
+        old = before[start : start + _BLOCK]
+        error = after[start : start + _BLOCK] - old
+        errors += (error.max(), -error.min())
+        peaks += (old.max(), -old.min())
+        sums.add(Sums(float(old.dot(old)), float(error.dot(error)), float(old.dot(error))))
+    return _Totals(float(np.max(errors)), float(np.max(peaks)), sums)
+
+
+def _part_drift(part: Part, before: Array, after: Array, totals: _Totals, sample: int) -> PartDrift:
+    channels = {}
+    # A small part is needed even without an error, as it shows what is typical.
+    if part.has_channels and before.size and (totals.error or before.size <= _BLOCK):
+        error = after - before
+        channels = {
+            (axis, before.shape[axis]): Channels.of(before, error, axis)
+            for axis in channel_axes(before.shape)
+        }
+    has_enough = any(
+        np.count_nonzero(values) >= ENOUGH_VALUES for values in (before.flat[:256], before)
+    )
+    reading = Reading(sample, totals.error, totals.peak, has_enough, part.least_scale, channels)
+    return PartDrift(totals.sums, [reading], channels)

@@ -1,6 +1,6 @@
 """The result of comparing two versions: plain data, which views only display."""
 
-import copy
+import bisect
 import csv
 import dataclasses
 import io
@@ -8,17 +8,19 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from surgery.display import Report
+from surgery.drift.aligning import Sampled
 from surgery.drift.classification import Accuracy, Flips, Predictions, Share
 from surgery.drift.histograms import Histogram, measure_histogram
 from surgery.drift.latency import Latency, measure_latency
 from surgery.drift.layers import LayerDrift, measure_layers
 from surgery.drift.metrics import TensorDrift, Verdict, worst
 from surgery.drift.running import Comparison
-from surgery.errors import DriftError, RunError, SurgeryError, did_you_mean
+from surgery.errors import DriftError, LimitError, RunError, SurgeryError, did_you_mean
 from surgery.graph.inspection import NodeView
+from surgery.runtime.feeding import batch_size
 from surgery.wording import counted
 
 _FIGURES = ["verdict", "max_abs", "max_rel", "cosine", "sqnr_db"]
@@ -32,6 +34,21 @@ class Layers(Report, dict[str, LayerDrift]):
         return "\n".join(repr(layer)[1:-1] for layer in self.values())
 
 
+class OtherSizes(NamedTuple):
+    """The comparison on one more sample, with other `shapes` where the model's sizes are free."""
+
+    shapes: str
+    drift: "Drift"
+    sampled: Sampled
+
+
+class Findings(NamedTuple):
+    """What came of examining outputs that agree. A `doubt` says why that proves nothing."""
+
+    doubt: str = ""
+    other_sizes: tuple[OtherSizes, ...] = ()
+
+
 @dataclass(repr=False, eq=False)
 class Drift(Report):
     """How far a model's numbers are from those of its baseline."""
@@ -42,17 +59,30 @@ class Drift(Report):
     synthetic: bool = False
     provider: str = ""  # What ran the edited model, if not the CPU.
     obstacle: str = ""  # What kept some of the comparison from being made.
+    is_beyond_limits: bool = False  # The obstacle is a lack of time or memory, not a fault.
+    chosen: bool = False  # The samples were picked from all that are available.
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
     metrics: dict[str, float] = field(default_factory=dict)  # Means over the runs.
     repeat: Callable[[], Comparison] | None = None  # The same samples, for further figures.
+    examine: Callable[[], Findings] | None = None
+    findings: Findings = field(default_factory=Findings)
     _layers: Layers | None = None
+
+    def stop_at(self, error: RunError) -> None:
+        self.obstacle, self.is_beyond_limits = str(error), isinstance(error, LimitError)
+
+    def examine_if_passed(self) -> None:
+        if self.examine and self.passed:
+            self.findings = self.examine()
 
     @property
     def verdict(self) -> Verdict:
         """One of "identical", "rounding", "drifted" and "inconclusive"."""
-        blocked = self.obstacle or not self.outputs
+        blocked = self.obstacle or self.findings.doubt or not self.outputs
         verdicts = [output.verdict for output in self.outputs.values()]
+        if failure := self.failure_at_other_sizes:
+            verdicts.append(failure.drift.verdict)
         return worst("inconclusive" if blocked else "identical", *verdicts)
 
     @property
@@ -64,7 +94,24 @@ class Drift(Report):
     def cause(self) -> str:
         """Why the verdict is inconclusive, or what differs apart from the size of errors."""
         causes = [f"Output {o.name!r}: {o.cause}." for o in self.outputs.values() if o.cause]
-        return " ".join(filter(None, [self.obstacle, *causes]))
+        if failure := self.failure_at_other_sizes:
+            errors = [
+                f"Output {o.name!r} is off by {o.max_abs:.3g} there."
+                for o in failure.drift.outputs.values()
+                if o.verdict == "drifted" and not o.mismatch
+            ]
+            details = " ".join([*errors, failure.drift.cause]).strip()
+            causes.append(
+                f"The models agree at the samples' sizes, but not with {failure.shapes}. {details} "
+                "If such sizes never occur, call fix_shapes() first."
+            )
+        return " ".join(filter(None, [self.obstacle, self.findings.doubt, *causes]))
+
+    @property
+    def failure_at_other_sizes(self) -> OtherSizes | None:
+        """The first trial of other free sizes in which this model drifts, or alone cannot run."""
+        trials = self.findings.other_sizes
+        return next((t for t in trials if t.drift.verdict == "drifted" or t.drift.obstacle), None)
 
     @property
     def layers(self) -> Layers:
@@ -76,17 +123,26 @@ class Drift(Report):
     @property
     def first_divergence(self) -> NodeView | None:
         """The first node whose result is beyond rounding, if any is."""
-        return _first_drifted(self.layers)
+        return self._divergence_at_other_sizes() or _first_drifted(self.layers)
+
+    def _divergence_at_other_sizes(self) -> NodeView | None:
+        failure = self.failure_at_other_sizes
+        return failure.drift.worst_divergence() if failure and failure.drift.repeat else None
 
     def worst_divergence(self) -> NodeView | None:
         """As `first_divergence`, but in the worst sample alone, which is quicker and smaller."""
+        if node := self._divergence_at_other_sizes():
+            return node
         whole = self._comparison()
         worst = max(self.outputs.values(), key=lambda output: output.max_rel, default=None)
         at, samples = worst.worst_sample or 0 if worst else 0, whole.sampled.samples
+        if choice := whole.sampled.choice:
+            at = bisect.bisect_left(choice.positions, at)
         apart = whole.baseline_sampled and whole.baseline_sampled.samples is not samples
         tries = [whole]
-        if not samples.state and not apart and at < len(samples):
-            one = whole.sampled._replace(samples=samples[at : at + 1])
+        one_batch_size = batch_size(whole.baseline.graph) == batch_size(whole.edited.graph)
+        if one_batch_size and not samples.state and not apart and at < len(samples):
+            one = whole.sampled._replace(samples=samples[at : at + 1], choice=None)
             tries.insert(0, dataclasses.replace(whole, sampled=one))
         found = (_first_drifted(measure_layers(each, until_drift=True)) for each in tries)
         return next(filter(None, found), None)
@@ -138,27 +194,37 @@ class Drift(Report):
             raise SurgeryError(
                 f"No output {name!r} was compared.{did_you_mean(name, self.outputs)}"
             )
-        outputs = copy.deepcopy(self.outputs)
-        for name, value in given.items():
-            outputs[name].tolerance = value
-        return dataclasses.replace(self, outputs=outputs)
+        outputs = {
+            name: dataclasses.replace(output, tolerance=given.get(name, output.tolerance))
+            for name, output in self.outputs.items()
+        }
+        judged = dataclasses.replace(self, outputs=outputs, findings=Findings())
+        judged.examine_if_passed()
+        judged._judge_other_sizes_alike()
+        return judged
+
+    def _judge_other_sizes_alike(self) -> None:
+        trials = []
+        for trial in self.findings.other_sizes:
+            tolerances = {name: self.outputs[name].tolerance for name in trial.drift.outputs}
+            trials.append(trial._replace(drift=trial.drift.with_tolerance(tolerances)))
+        self.findings = self.findings._replace(other_sizes=tuple(trials))
 
     def check(self, tolerance: float | Mapping[str, float] | None = None) -> "Drift":
         """Raise a `DriftError` unless the verdict is "identical" or "rounding"."""
         judged = self if tolerance is None else self.with_tolerance(tolerance)
         if judged.passed:
             return judged
-        failures = [
+        headline = f"The verdict is {judged.verdict}, on {judged.evidence}."
+        raise DriftError(" ".join([headline, *judged._excesses(), judged.cause]).strip())
+
+    def _excesses(self) -> list[str]:
+        return [
             f"Output {o.name!r} is off by {o.max_abs:.3g}, worst in sample {o.worst_sample}. Its "
             f"tolerance is {o.tolerance:g}, and {_rounded_up(o.max_rel)} would pass."
-            for o in judged.outputs.values()
+            for o in self.outputs.values()
             if o.verdict == "drifted" and not o.mismatch
         ]
-        raise DriftError(
-            " ".join(
-                [f"The verdict is {judged.verdict}, on {self.evidence}.", *failures, judged.cause]
-            ).strip()
-        )
 
     def to_json(self, layers: bool = False) -> str:
         """Return the report as JSON."""
@@ -172,6 +238,7 @@ class Drift(Report):
             "cause": self.cause,
             "samples": self.checked,
         }
+        content["other_sizes"] = [trial.shapes for trial in self.findings.other_sizes]
         content |= {"synthetic": self.synthetic, "agreement": self.agreement, "accuracy": accuracy}
         content["metrics"] = _finite(self.metrics)
         for kind, tensors in self._tables(layers).items():
@@ -198,7 +265,10 @@ class Drift(Report):
         """Which samples the verdict rests on."""
         samples = counted(self.checked, "synthetic sample" if self.synthetic else "sample")
         if 0 < self.checked < self.available and not self.synthetic:
-            samples = f"the first {self.checked:,} of {self.available:,} samples"
+            some = f"{self.checked:,} of {self.available:,} samples"
+            samples = f"{some}, typical and extreme" if self.chosen else f"the first {some}"
+        if self.findings.other_sizes:
+            samples += ", and at other sizes"
         return f"{samples}, {self.provider} against the CPU" if self.provider else samples
 
     @property

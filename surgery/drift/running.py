@@ -10,7 +10,8 @@ import numpy as np
 
 from surgery.drift.aligning import Paired, Sampled, paired_feeds, state_loops
 from surgery.drift.metrics import TOLERANCES, TensorDrift, measure
-from surgery.errors import RunError, SampleError, SurgeryError
+from surgery.drift.parts import Part
+from surgery.errors import LimitError, RunError, SampleError, SurgeryError
 from surgery.graph.lineage import Feed, Version
 from surgery.graph.structure import Tensor
 from surgery.runtime.evaluation import Evaluation
@@ -18,12 +19,15 @@ from surgery.runtime.feeding import Batch, batch_size, in_batches, row_count
 from surgery.runtime.providers import Compiler
 from surgery.runtime.segments import Segment, workspace_of
 from surgery.runtime.sessions import part_of
+from surgery.runtime.trip_limit import has_loop
 from surgery.runtime.working import in_parallel, progress
 
 Result = TypeVar("Result")
 Pairs = Sequence[tuple[Tensor, Tensor]]
 # Later runs cache only their outputs, so that a long set does not push out what edits reuse.
 _RUNS_FULLY_CACHED = 64
+# How long one run of a model with a Loop may take: for a display, and when it was asked for.
+_BRIEF_PATIENCE_SECONDS, _PATIENCE_SECONDS = 5, 600
 
 
 class Budget(NamedTuple):
@@ -42,13 +46,29 @@ class Side:
         self.parts, self._batch = parts, batch
 
     def __getitem__(self, tensor: Tensor) -> Any:
+        return self._without_padding(self.whole(tensor))
+
+    def whole(self, tensor: Tensor, axis: int = 0) -> Any:
         try:
             values = [part[tensor] for part in self.parts]
-            value = values[0] if len(values) == 1 else np.concatenate(values)
+            return values[0] if len(values) == 1 else np.concatenate(values, axis)
         except ValueError:
             raise RunError(
                 f"{tensor.name!r} has no batch axis, so batch sizes cannot be compared."
             ) from None
+
+    def joined_like(self, tensor: Tensor, other: Any) -> Any:
+        """The batch need not be the first axis, and a constant has none."""
+        values = [part[tensor] for part in self.parts]
+        own, wanted = getattr(values[0], "shape", ()), getattr(other, "shape", ())
+        if own == wanted and all(np.array_equal(values[0], value) for value in values[1:]):
+            return self._without_padding(values[0])
+        longer = [
+            at for at, sizes in enumerate(zip(own, wanted, strict=False)) if sizes[0] != sizes[1]
+        ]
+        return self._without_padding(self.whole(tensor, longer[0] if len(longer) == 1 else 0))
+
+    def _without_padding(self, value: Any) -> Any:
         rows = (row_count(self._batch.feed),)
         batched = isinstance(value, np.ndarray) and value.shape[:1] == rows
         return value[: self._batch.rows] if batched and self._batch.rows else value
@@ -66,8 +86,16 @@ class Run(NamedTuple):
     fingerprint: bytes  # Of the inputs.
     least_tolerance: float
 
-    def measure(self, name: str, before: Any, after: Any, floor: float) -> TensorDrift:
-        drift = measure(name, before, after, self.first_sample, floor)
+    def values(self, old: Tensor, new: Tensor) -> tuple[Any, Any]:
+        """Return a tensor of each side. Several batches are joined to match the other's one."""
+        if len(self.before.parts) == len(self.after.parts):
+            return self.before[old], self.after[new]
+        if len(self.before.parts) > len(self.after.parts):
+            return self.before.joined_like(old, self.after.whole(new)), self.after[new]
+        return self.before[old], self.after.joined_like(new, self.before.whole(old))
+
+    def measure(self, name: str, before: Any, after: Any, parts: tuple[Part, ...]) -> TensorDrift:
+        drift = measure(name, before, after, self.first_sample, parts)
         drift.tolerance = drift.tolerance and max(drift.tolerance, self.least_tolerance)
         return drift
 
@@ -98,23 +126,43 @@ class Comparison:
         self, job: "Job[Result]", executor: Any = None
     ) -> Iterator[tuple[list[Result | RunError], int]]:
         """Yield what each version of a job gives in each run, and how many samples were read."""
-        samples = self.sampled.samples
+        samples, read = self.sampled.samples, 0
+        total = int(min(len(samples), self.budget.samples))
+
+        def while_waiting(seconds: float) -> None:
+            report(read)  # A widget cancels the work from there.
+            self._require_in_time(seconds)
+
         if executor is not None:
             stream = _on_cluster(executor, job, self._numbered(), self.sampled)
         else:
-            stream = (map if samples.state else in_parallel)(job, self._numbered())
-        with progress(
-            int(min(len(samples), self.budget.samples)), "sample", self.budget == UNLIMITED
-        ) as report:
+            stream = in_parallel(
+                job,
+                self._numbered(),
+                one_at_a_time=bool(samples.state),
+                while_waiting=while_waiting,
+            )
+        with progress(total, "sample", self.budget == UNLIMITED) as report:
             for results, read in stream:
                 report(read)
                 yield results, read
+
+    def _require_in_time(self, seconds: float) -> None:
+        is_brief = math.isfinite(self.budget.seconds)
+        most = _BRIEF_PATIENCE_SECONDS if is_brief else _PATIENCE_SECONDS
+        if seconds > most and (has_loop(self.baseline.graph) or has_loop(self.edited.graph)):
+            advice = (
+                "drift() waits longer." if is_brief else "Lower its count, or extract() a part."
+            )
+            raise LimitError(f"The model has a Loop, and one run took over {most} s. {advice}")
 
     def _numbered(self) -> Iterator["_Item"]:
         rows, deadline = 0, time.monotonic() + self.budget.seconds
         feeds = paired_feeds(self.baseline, self.edited, self.sampled, self.baseline_sampled)
         for number, (paired, read) in enumerate(feeds):
-            yield _Item(paired, number, rows, read)
+            choice = self.sampled.choice
+            first = choice.positions[min(rows, read - 1)] if choice else rows
+            yield _Item(paired, number, first, read)
             labels = paired.batch.labels
             rows += paired.batch.rows or (read - rows if labels is None else len(labels))
             if read >= self.budget.samples or time.monotonic() > deadline:
@@ -203,6 +251,8 @@ class Job(Generic[Result]):
                 )
             except RunError as error:
                 results.append(error)
+            except MemoryError:
+                results.append(LimitError("The values of one run do not fit in the memory."))
         return results, item.read
 
     def __getstate__(self) -> dict[str, Any]:

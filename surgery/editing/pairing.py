@@ -74,7 +74,7 @@ def paired_ports(old: Sequence[Port], new: Sequence[Port]) -> list[tuple[Tensor,
 
 class Pairing:
     def __init__(self, before: Version, after: Version) -> None:
-        self._graphs = (before.graph, after.graph)
+        self.graphs = (before.graph, after.graph)
         self._old, self._new = index_of(before.graph), index_of(after.graph)
         self.nodes: dict[Node, Node] = {}
         self.tensors: dict[Tensor, Tensor] = {}
@@ -86,9 +86,9 @@ class Pairing:
             self._pair_by_id(changes[1])
         else:
             for ports in ("feeds", "outputs"):
-                for pair in paired_ports(*(getattr(graph.main, ports) for graph in self._graphs)):
+                for pair in paired_ports(*(getattr(graph.main, ports) for graph in self.graphs)):
                     self._pair_tensors(*pair)
-        self._recorded = dict(self.tensors)
+        self.certain = dict(self.tensors)  # By the record of the edits, or as ports.
         self._spread(_exact)
         if not changes:
             self._pair_alike(lambda graph, node: (_same_names(graph, node), _exact(graph, node)))
@@ -97,11 +97,6 @@ class Pairing:
         self._spread(_same_op)
         if not changes:
             self._pair_alike(_same_names)
-
-    @property
-    def same_meaning(self) -> dict[Tensor, Tensor]:
-        """The pairs that should hold equal values. Those inside a rewrite merely look alike."""
-        return self._recorded if self.related else self.tensors
 
     def _pair_by_id(self, changes: Sequence[Change]) -> None:
         for key, node in self._old.nodes.items():
@@ -176,23 +171,41 @@ class Pairing:
         groups: dict[Hashable, tuple[list[Node], list[Node]]] = {}
         for side, nodes in enumerate(sides if all(sides) else ()):
             for node in dict.fromkeys(nodes):
-                groups.setdefault(key(self._graphs[side], node), ([], []))[side].append(node)
+                groups.setdefault(key(self.graphs[side], node), ([], []))[side].append(node)
         return [group for group in groups.values() if all(group)]
 
 
-def edited_nodes(old: Graph, new: Graph, pairing: Pairing) -> list[Node]:
-    """Return the later version's nodes that are new, or have other settings or weights."""
+def is_same_node(pairing: Pairing, was: Node, now: Node) -> bool:
+    """Say whether two paired nodes have equal settings and weights."""
+    old, new = pairing.graphs
+    if was is not now and (was.kind != now.kind or settings(old, was) != settings(new, now)):
+        return False
     before, after = index_of(old), index_of(new)
+    inputs = aligned_inputs(before, after, was, now)
+    weights = ((before.constant(a), after.constant(b)) for a, b in inputs)
+    return all(a is b or (a and a.digest) == (b and b.digest) for a, b in weights)
+
+
+def edited_nodes(pairing: Pairing) -> list[Node]:
+    """Return the later version's nodes that are new, or have other settings or weights."""
     twins = {now: was for was, now in pairing.nodes.items()}
+    return [
+        node
+        for node in index_of(pairing.graphs[1]).nodes.values()
+        if node not in twins or not is_same_node(pairing, twins[node], node)
+    ]
 
-    def differs(node: Node) -> bool:
-        twin = twins.get(node)
-        if twin is None or (twin is not node and settings(old, twin) != settings(new, node)):
-            return True
-        weights = (
-            (before.constant(a), after.constant(b))
-            for a, b in aligned_inputs(before, after, twin, node)
+
+def rewired_nodes(pairing: Pairing) -> list[Node]:
+    """Return the later version's nodes that have other tensors than before, as after a removal."""
+    before, after = map(index_of, pairing.graphs)
+
+    def is_rewired(was: Node, now: Node) -> bool:
+        results = zip(was.outputs, now.outputs, strict=False)
+        return any(
+            a and b and a.id != b.id and (pairing.related or pairing.tensors.get(a) is not b)
+            for a, b in (*aligned_inputs(before, after, was, now), *results)
+            if not (before.constant(a) and after.constant(b))
         )
-        return any(a is not b and (a and a.digest) != (b and b.digest) for a, b in weights)
 
-    return list(filter(differs, after.nodes.values()))
+    return [now for was, now in pairing.nodes.items() if was is not now and is_rewired(was, now)]

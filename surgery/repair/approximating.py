@@ -1,7 +1,9 @@
 """Applies approximate rules, as far as the user's budget allows on the user's samples."""
 
 import bisect
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from surgery.drift.aligning import Sampled
@@ -15,7 +17,7 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Tensor
 from surgery.repair.fitting import Fitter
 from surgery.repair.healing.healing import healed
-from surgery.repair.healing.material import split
+from surgery.repair.healing.material import held_out_step, split
 from surgery.repair.healing.plan import plan_of
 from surgery.repair.trail import Limits, Trail
 from surgery.rules.applying import Rewritten, Use, uses_of
@@ -42,16 +44,40 @@ class Allowance(NamedTuple):
             )
 
     def is_met(self, drift: Drift) -> bool:
+        """Say whether the figures are within the budget. They may still rest on too few samples."""
         if drift.obstacle or not drift.outputs or any(o.mismatch for o in drift.outputs.values()):
             return False
         if self.min_agreement is not None and drift.agreement is None:
             raise EditError(
                 "No output is a classification, so give tolerance=, not min_agreement=."
             )
-        close = self.tolerance is None or all(
-            o.max_rel <= self.tolerance for o in drift.outputs.values()
+        if (drift.agreement or 0) < (self.min_agreement or 0):
+            return False
+        return self.judged(drift).passed
+
+    def judged(self, drift: Drift) -> Drift:
+        """With no tolerance, only what none excuses fails: other shapes, or an edit never met."""
+        return drift.with_tolerance(math.inf if self.tolerance is None else self.tolerance)
+
+    @property
+    def samples_needed(self) -> float:
+        """So many that one changed answer is still within the budget."""
+        allowed = 1 - Fraction(str(self.min_agreement or 0))
+        return math.ceil(1 / allowed) if allowed else math.inf
+
+    def lack_of_proof(self, drift: Drift, is_healed: bool = False) -> str:
+        """Say how many samples it takes, if a drift rests on fewer."""
+        measured, needed = drift.predictions.rows, self.samples_needed
+        if self.min_agreement is None or measured >= needed:
+            return ""
+        if needed == math.inf:
+            return "The budget is unproven: no number of samples shows an agreement of 100%."
+        kind = " that fitted no weight" if is_healed else ""
+        advice = f" Give at least {2 * needed:,}, as healing needs half." if is_healed else ""
+        return (
+            f"The budget is unproven: an agreement of {100 * self.min_agreement:g}% takes at least "
+            f"{needed:,} samples{kind} to show, and this rests on {measured:,}.{advice}"
         )
-        return close and (drift.agreement or 0) >= (self.min_agreement or 0)
 
 
 class Approximator:
@@ -64,16 +90,21 @@ class Approximator:
         allowance: Allowance,
         heals: bool,
     ) -> None:
-        """If it `heals`, the budget is measured on the samples that healing holds out."""
-        self._sampled, self._heals = sampled, heals
+        """Once it has healed, the budget is measured on the samples that healing held out."""
+        self._sampled, self._heals, self._allowance = sampled, heals, allowance
         self._rules, self._limits = [rule for rule in rules if not rule.exact], limits
-        self._settings, self._allowance = (
-            Settings(split(sampled)[1] if heals else sampled),
-            allowance,
-        )
+        self._held_out_every = held_out_step(len(sampled.samples), allowance.samples_needed)
+        self._held_out = split(sampled, self._held_out_every)[1] if heals else sampled
+        self._healed_versions: set[Version] = set()
         self._fitter = Fitter(target, rules, limits, self._ranges)
         self.notes: list[str] = []
         self.drift: Drift | None = None  # Of the last trail that was accepted.
+
+    def is_healed(self, trail: Trail) -> bool:
+        return any(step.version in self._healed_versions for step in trail.steps)
+
+    def settings_for(self, trail: Trail) -> Settings:
+        return Settings(self._held_out if self.is_healed(trail) else self._sampled)
 
     def approximated(self, trail: Trail) -> Trail:
         """Try each rule at all its sites or, failing that, at the least harmful of them."""
@@ -105,20 +136,23 @@ class Approximator:
     def _healed(self, trail: Trail) -> Trail:
         plan = plan_of(trail.start, trail.version, self._limits.kept, ())
         version, report = (
-            healed(trail.start, trail.version, plan, self._sampled)
+            healed(trail.start, trail.version, plan, self._sampled, self._held_out_every)
             if plan.layers
             else (trail.version, None)
         )
         if version is trail.version or report is None:
             return trail
         self.notes.append(
-            f"{report.title}. The budget is measured on every eighth sample, which that never saw."
+            f"{report.title}. The budget is measured on the "
+            f"{counted(len(self._held_out.samples), 'sample')} which that never saw."
         )
-        return trail.then(Rewritten(Edited(version.graph, version.change), []))
+        trail = trail.then(Rewritten(Edited(version.graph, version.change), []))
+        self._healed_versions.add(trail.version)
+        return trail
 
     def _partly(self, trail: Trail, uses: list[Use]) -> Trail:
         singly = (self._fitter.applied(trail, [use]).version for use in uses)
-        harms = list(map(harm_of, compare_each(trail.version, singly, self._settings)))
+        harms = list(map(harm_of, compare_each(trail.version, singly, self.settings_for(trail))))
         ranked = [uses[at] for at in sorted(range(len(uses)), key=harms.__getitem__)]
         accepted = {0: trail}
 
@@ -132,7 +166,7 @@ class Approximator:
         return accepted[max(accepted)]
 
     def _accepts(self, trail: Trail, what: str = "") -> bool:
-        drift = compare(trail.start, trail.version, self._settings)
+        drift = compare(trail.start, trail.version, self.settings_for(trail))
         if met := self._allowance.is_met(drift):
             self.drift = drift
         elif what:
@@ -142,7 +176,8 @@ class Approximator:
                 if self._allowance.min_agreement is None
                 else f"{drift.agreement or 0:.1%} agreement"
             )
-            self.notes.append(f"Over budget: {what}. {drift.cause or f'It gives {cost}.'}")
+            cause = self._allowance.judged(drift).cause
+            self.notes.append(f"Over budget: {what}. {cause or f'It gives {cost}.'}")
         return met
 
     def _ranges(self, graph: Graph, tensors: Sequence[Tensor]) -> list[tuple[float, float]]:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from surgery.drift.aligning import Sampled
 from surgery.drift.layers import can_read
-from surgery.drift.metrics import Verdict, measure
+from surgery.drift.metrics import TensorDrift, Verdict, measure
 from surgery.drift.observing import observed
+from surgery.drift.parts import layer_parts
 from surgery.drift.randomness import random_tensors
 from surgery.errors import RunError
 from surgery.graph.index import index_of
@@ -43,12 +44,24 @@ def findings(step: Step, sampled: Sampled, samples: int) -> Iterator[Finding]:
 
     regions = [region for region in _regions(old, step) if any(map(heir, region.outputs))]
     wanted = list(dict.fromkeys(t for region in regions for t in region.inputs + region.outputs))
+    drifts: list[dict[Tensor, TensorDrift]] = [{} for _ in regions]
     for run in observed(step.version.parent, wanted, sampled, samples) if wanted else ():
         known = dict(zip(wanted, run, strict=True))
-        for region in regions:
+        for region, totals in zip(regions, drifts, strict=True):
             feed = {t: known[was] for was in region.inputs if (t := heir(was))}
-            expected = {t: known[was] for was in region.outputs if (t := heir(was))}
-            yield from (Finding(region, *found) for found in _differences(new, feed, expected))
+            heirs = {was: t for was in region.outputs if (t := heir(was))}
+            try:
+                results = _results(new, feed, list(heirs.values()))
+            except RunError as error:
+                yield Finding(region, "drifted", f"its result does not run: {error}")
+                continue
+            for was, result in zip(heirs, results, strict=True):
+                drift = measure("", known[was], result, 0, layer_parts(old, was))
+                totals.setdefault(was, TensorDrift("")).merge(drift)
+    for region, totals in zip(regions, drifts, strict=True):
+        for drift in (drift for drift in totals.values() if drift.max_abs):
+            detail = drift.mismatch or f"it is off by {drift.max_abs:.3g}"
+            yield Finding(region, drift.verdict, f"{detail}.")
 
 
 def _regions(old: Graph, step: Step) -> Iterator[Region]:
@@ -63,15 +76,6 @@ def _regions(old: Graph, step: Step) -> Iterator[Region]:
         yield Region(maker.name, rewrite.old, inputs + feeds, outputs)
 
 
-def _differences(
-    graph: Graph, feed: dict[Tensor, Any], expected: dict[Tensor, Any]
-) -> Iterator[tuple[Verdict, str]]:
-    try:
-        session = Session(part_of(graph, list(expected), feed))
-        results = session.run({tensor.id: value for tensor, value in feed.items()})
-    except RunError as error:
-        yield "drifted", f"its result does not run: {error}"
-        return
-    for reference, result in zip(expected.values(), results, strict=True):
-        if (drift := measure("", reference, result, 0)).max_abs:
-            yield drift.verdict, f"{drift.mismatch or f'it is off by {drift.max_abs:.3g}'}."
+def _results(graph: Graph, feed: dict[Tensor, Any], wanted: list[Tensor]) -> list[Any]:
+    session = Session(part_of(graph, wanted, feed))
+    return session.run({tensor.id: value for tensor, value in feed.items()})

@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from surgery.drift.aligning import Sampled
+from surgery.drift.aligning import Sampled, paired_feeds
 from surgery.drift.comparing import Settings, compare
 from surgery.drift.report import Drift
 from surgery.drift.running import Budget
-from surgery.errors import RunError, SampleError
+from surgery.drift.sample_choice import telling_samples
+from surgery.errors import RunError
 from surgery.graph import walking
 from surgery.graph.index import index_of
-from surgery.graph.lineage import followed
+from surgery.graph.lineage import Version, followed
 from surgery.repair.blaming import Finding, findings
 from surgery.repair.trail import Limits, Trail
 from surgery.wording import counted, listed
@@ -43,10 +44,14 @@ def checked(
     undone: list[Finding] = []
     drift, narrowings = None, 0
     while (trail := search(limits)).steps:
-        drift, sampled = _drift(trail, sampled)
+        if drift is None:
+            sampled = _few_samples(trail.start, sampled, notes)
+        settings = Settings(sampled, budget=Budget(_count(sampled)))
+        drift = compare(trail.start, trail.version, settings)
         if drift.passed:
             break
-        fault, rounding = _blamed(trail, sampled, limits)
+        resized = drift.failure_at_other_sizes
+        fault, rounding = _blamed(trail, resized.sampled if resized else sampled, limits)
         if fault:
             limits = dataclasses.replace(limits, banned=limits.banned | {fault.region.maker})
             place = fault.region.nodes[-1].label
@@ -79,19 +84,17 @@ def _count(sampled: Sampled | None) -> int:
     return _REAL_SAMPLES if sampled and not sampled.samples.synthetic else _SYNTHETIC_SAMPLES
 
 
-def _drift(trail: Trail, sampled: Sampled | None) -> tuple[Drift, Sampled | None]:
-    """Synthetic inputs stand in for samples that do not suit the model's new shapes."""
+def _few_samples(start: Version, sampled: Sampled | None, notes: list[str]) -> Sampled | None:
+    """Synthetic inputs, for which None stands, replace only samples that suit no longer."""
+    if sampled is None:
+        return None
+    few = telling_samples(sampled, _count(sampled))
     try:
-        drift = compare(
-            trail.start, trail.version, Settings(sampled, budget=Budget(_count(sampled)))
-        )
-    except SampleError:
-        if sampled is None:
-            raise
-        return _drift(trail, None)
-    suits = drift.checked or sampled is None
-    suits = suits or compare(trail.start, trail.start, Settings(sampled, budget=Budget(1))).checked
-    return (drift, sampled) if suits else _drift(trail, None)
+        next(paired_feeds(start, start, few, None))
+    except RunError:
+        notes.append("The samples do not suit the model's new inputs, so synthetic ones were used.")
+        return None
+    return few
 
 
 def _blamed(

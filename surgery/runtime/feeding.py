@@ -1,18 +1,20 @@
 """Fits samples to a model's inputs: names, dtypes, shapes and batch size."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
-from surgery.errors import SampleError, did_you_mean
+from surgery.errors import LimitError, SampleError, did_you_mean
 from surgery.graph.lineage import Feed
 from surgery.graph.structure import Graph
 from surgery.graph.types import Array, Type, dtype_name, is_float, numpy_dtype, shape_text
 from surgery.runtime.samples import Inputs, Samples
 from surgery.runtime.sources import InOrder
 from surgery.wording import listed
+
+_MOST_MADE_UP = 1 << 28  # Values in one input: 1 GB of float32.
 
 
 class Batch(NamedTuple):
@@ -23,13 +25,16 @@ class Batch(NamedTuple):
     rows: int | None = None
 
 
-def batches(samples: Samples, graph: Graph) -> Iterator[Batch]:
-    """Yield each sample by tensor id, in whatever batch size it has."""
+def batches(
+    samples: Samples, graph: Graph, positions: Sequence[int] | None = None
+) -> Iterator[Batch]:
+    """Yield each sample, or those at some positions, by tensor id and in its own batch size."""
+    positions = range(len(samples)) if positions is None else positions
     ports = graph.main.feeds
     size = batch_size(graph)
     inputs = {tensor.name: info.type for tensor, info in ports}
     stateless = {name: kind for name, kind in inputs.items() if name not in samples.state}
-    for number, (data, labels) in enumerate(samples.read(stateless)):
+    for number, (data, labels) in zip(positions, samples.read(stateless, positions), strict=True):
         try:
             state = {name: _at_rest(name, inputs) for name in samples.state}
             named = {**state, **_by_name(data, list(stateless))}
@@ -155,5 +160,15 @@ def _at_rest(name: str, inputs: Inputs) -> Array:
     if name not in inputs:
         raise SampleError(f"it has no input {name!r} to hold state.{did_you_mean(name, inputs)}")
     kind = inputs[name]
-    sizes = [dim if isinstance(dim, int) else 1 for dim in kind.shape or ()]
+    sizes = tuple(dim if isinstance(dim, int) else 1 for dim in kind.shape or ())
+    require_small_enough(name, kind._replace(shape=sizes))
     return np.zeros(sizes, numpy_dtype(kind.dtype or TensorProto.FLOAT))
+
+
+def require_small_enough(name: str, kind: Type) -> None:
+    """Refuse to make up values for an input that would fill the memory."""
+    if (kind.elements or 0) > _MOST_MADE_UP:
+        raise LimitError(
+            f"The input {name!r} is {kind}, and at most {_MOST_MADE_UP:,} values are made up for "
+            "one input. Give samples, or a smaller shape with fix_shapes()."
+        )

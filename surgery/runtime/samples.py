@@ -35,6 +35,7 @@ class Samples:
     _inputs: Any
     labels: Sequence[Array] | None
     synthetic = False
+    from_pictures = False
     class_count: int | None = None  # Set where class numbers come from sorting their names.
 
     def __init__(
@@ -81,15 +82,16 @@ class Samples:
         labels = None if self.labels is None else [self.labels[at] for at in numbers]
         part = Samples(_Picked(self._inputs, numbers), labels, self.state)
         part.class_count, part.synthetic = self.class_count, self.synthetic
+        part.from_pictures = self.from_pictures
         return part
 
     def __iter__(self) -> Iterator[Any]:
         return (self._inputs[at] for at in range(len(self)))
 
-    def read(self, inputs: Inputs) -> Iterator[Sample]:
-        """Yield the samples for a model with these inputs, from which images take their size."""
+    def read(self, inputs: Inputs, positions: Iterable[int]) -> Iterator[Sample]:
+        """Yield some samples for a model with these inputs, from which images take their size."""
         source = _suited(self._inputs, inputs)
-        for at in range(len(self)):
+        for at in positions:
             yield Sample(source[at], None if self.labels is None else self.labels[at])
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import onnxruntime
 
-from surgery.errors import RunError
+from surgery.errors import LimitError, RunError
 from surgery.graph import wire
 from surgery.graph.analysis import analysis_of
 from surgery.graph.encoding import Encoder
@@ -23,8 +23,11 @@ from surgery.graph.types import Type
 from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
 from surgery.runtime.providers import Compiled, Compiler
+from surgery.runtime.trip_limit import TripLimit, has_loop
+from surgery.runtime.working import in_parallel, pool_brake
 
 _FATAL_ONLY = 4
+_OUT_OF_MEMORY = re.compile("Failed to allocate|Available memory of|bad_alloc|Integer overflow")
 _INITIALIZERS_NEED_NO_LISTING = 4
 custom_op_libraries: dict[Path, None] = {}
 
@@ -51,15 +54,17 @@ class Part(NamedTuple):
 
 
 class Session:
-    """Computes a part on the CPU, or on a provider. The part keeps the mapped files in place."""
+    """Computes a part on the CPU, or on a provider. Its graph keeps the mapped files in place."""
 
     def __init__(
         self, part: Part, provider: Compiler | None = None, *, optimised: bool = False
     ) -> None:
-        self._part, self.inputs = part, part.inputs
+        self.inputs = part.inputs
         self._runtime = provider.provider if provider else "onnxruntime"
         self._outputs = [_NAMES.tensor_name(tensor) for tensor in part.outputs]
-        model = encoded_by_id(part.graph)
+        self._trip_limit = TripLimit(part.graph) if has_loop(part.graph) and not provider else None
+        self._graph = self._trip_limit.graph if self._trip_limit else part.graph
+        model = encoded_by_id(self._graph)
         try:
             self._session = (
                 Compiled(model, provider)
@@ -72,15 +77,31 @@ class Session:
             raise self._failure("open", error) from error
 
     def run(self, feed: Feed) -> list[Any]:
+        if self._trip_limit and pool_brake.get() is None:
+            [results] = in_parallel(self.run, [feed])  # This thread stays free for an interrupt.
+            return results
         named = {_NAMES.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
         try:
-            return list(self._session.run(self._outputs, named))
+            return self._results(named)
         except Exception as error:
             raise self._failure("run", error) from error
 
+    def _results(self, named: dict[str, Any]) -> list[Any]:
+        brake = pool_brake.get()
+        if brake is None or isinstance(self._session, Compiled):
+            return list(self._session.run(self._outputs, named))
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = _FATAL_ONLY
+        with brake.on_pull(lambda: setattr(options, "terminate", True)):
+            return list(self._session.run(self._outputs, named, options))
+
     def _failure(self, verb: str, error: Exception) -> RunError:
-        cause = in_own_words(Index(self._part.graph), error)
-        return RunError(f"{self._runtime} cannot {verb} the model: {cause}")
+        cause = in_own_words(Index(self._graph), error)
+        if self._trip_limit and (refusal := self._trip_limit.refusal(cause)):
+            return refusal
+        is_too_large = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(cause)
+        kind = LimitError if is_too_large else RunError
+        return kind(f"{self._runtime} cannot {verb} the model: {cause}")
 
 
 def encoded_by_id(graph: Graph) -> bytes:

@@ -12,6 +12,7 @@ from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import RELABELLING
 from surgery.graph.structure import Graph, Info, Port
 from surgery.graph.types import Array, Type, decode_type, is_float, numpy_dtype
+from surgery.runtime.feeding import require_small_enough
 from surgery.runtime.samples import Samples
 
 COUNT = 4
@@ -33,6 +34,7 @@ def synthetic_samples(graph: Graph) -> Samples:
     def tensor(name: str, kind: Type) -> Array:
         if not kind.dtype or kind.sizes is None:
             raise RunError(f"The type of input {name!r} is too vague to make it up. Give samples.")
+        require_small_enough(name, kind)
         if "mask" in name.lower() and kind.sizes and kind.dtype != TensorProto.STRING:
             length = kind.sizes[-1]  # Some tokens, and then padding.
             filled = np.arange(length) < generator.integers(-(-length // 2), length + 1)
@@ -48,7 +50,7 @@ def synthetic_samples(graph: Graph) -> Samples:
             return np.asarray(numbers).astype(str).astype(object)
         return np.asarray(numbers).astype(numpy_dtype(kind.dtype))
 
-    ports = _static_inputs(graph)
+    ports = static_inputs(graph)
     has_data = any(info.type.elements != 1 for _, info in ports)
     samples = Samples([{t.name: value(t.name, i.type) for t, i in ports} for _ in range(COUNT)])
     samples.synthetic = True
@@ -72,7 +74,7 @@ def _table_size(graph: Graph, name: str) -> int | None:
     return min(sizes, default=None)
 
 
-def _static_inputs(graph: Graph) -> list[Port]:
+def static_inputs(graph: Graph) -> list[Port]:
     """Give free dims the first sizes with which shape inference finds no new fault."""
     feeds = graph.main.feeds
     shapes = [info.type.shape or () for _, info in feeds]

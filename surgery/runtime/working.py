@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -13,22 +14,69 @@ from tqdm.auto import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _QUIET_SECONDS = 2
+_SECONDS_BETWEEN_LOOKS = 0.25
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """One sample per core beats all cores on one sample. A stop drops what has not begun."""
+class Brake:
+    """Ends the calls that a pool's threads are in, which no interrupt reaches."""
+
+    def __init__(self) -> None:
+        self._is_pulled = False
+        self._stops: set[Callable[[], object]] = set()
+
+    def pull(self) -> None:
+        self._is_pulled = True
+        for stop in self._stops.copy():
+            stop()
+
+    @contextlib.contextmanager
+    def on_pull(self, stop: Callable[[], object]) -> Iterator[None]:
+        self._stops.add(stop)
+        try:
+            if self._is_pulled:
+                stop()
+            yield
+        finally:
+            self._stops.discard(stop)
+
+
+pool_brake: ContextVar[Brake | None] = ContextVar("pool_brake", default=None)
+
+
+def in_parallel(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    one_at_a_time: bool = False,
+    while_waiting: Callable[[float], object] = float,
+) -> Iterator[Result]:
+    """Yield the result for each item. One sample per core beats all cores on one sample.
+
+    `while_waiting` gets the seconds that a slow result has taken so far, and may raise. That, an
+    interrupt or leaving early drops what has not begun, and pulls the brake on the rest.
+    """
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    pool, pending = ThreadPoolExecutor(cores), deque[Future[Result]]()
+    threads, brake = 1 if one_at_a_time else cores, Brake()
+    pool = ThreadPoolExecutor(threads, initializer=pool_brake.set, initargs=(brake,))
+    pending = deque[Future[Result]]()
+
+    def next_result() -> Result:
+        future, start = pending.popleft(), time.monotonic()
+        while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
+            while_waiting(time.monotonic() - start)
+        return future.result()
+
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > cores:
-                yield pending.popleft().result()
+            if len(pending) > threads:
+                yield next_result()
         while pending:
-            yield pending.popleft().result()
+            yield next_result()
     finally:
+        brake.pull()
         pool.shutdown(cancel_futures=True)
 
 

@@ -9,7 +9,7 @@ from surgery.drift.report import Drift
 from surgery.drift.sensitivity import harm_of
 from surgery.errors import EditError, RunError
 from surgery.graph.lineage import Version
-from surgery.repair.healing.material import Material, split
+from surgery.repair.healing.material import HELD_OUT_EVERY, Material, split
 from surgery.repair.healing.plan import HealPlan
 from surgery.repair.healing.refitting import Refit
 from surgery.runtime.feeding import batch_size
@@ -54,10 +54,14 @@ class Healing(Report):
 
 
 def healed(
-    teacher: Version, student: Version, plan: HealPlan, sampled: Sampled | None
+    teacher: Version,
+    student: Version,
+    plan: HealPlan,
+    sampled: Sampled | None,
+    held_out_every: int = HELD_OUT_EVERY,
 ) -> tuple[Version, Healing]:
     """The student itself comes back unless the refit is better on the held-out samples."""
-    fitted, held_out = split(sampled)
+    fitted, held_out = split(sampled, held_out_every)
     before = compare(teacher, student, Settings(held_out))
     if not before.outputs:
         raise RunError(

@@ -12,12 +12,18 @@ from surgery.runtime.samples import Samples
 from surgery.runtime.thumbnails import picture_axes
 
 FEWEST_SAMPLES, MOST_SAMPLES = 16, 768
-_HELD_OUT_EVERY, _VARIATIONS = 8, 3
+HELD_OUT_EVERY, _VARIATIONS = 8, 3
 _MOST_BYTES = 400 << 20
 
 
-def split(sampled: Sampled | None) -> tuple[Sampled, Sampled]:
-    """Return the samples to fit on, and every eighth to report on."""
+def held_out_step(count: int, needed: float) -> int:
+    """Return which samples to hold out, as every nth, to have those needed: at most half."""
+    step = int(count // needed)
+    return min(step, HELD_OUT_EVERY) if step >= 2 else HELD_OUT_EVERY
+
+
+def split(sampled: Sampled | None, every: int = HELD_OUT_EVERY) -> tuple[Sampled, Sampled]:
+    """Return the samples to fit on, and every so many to report on."""
     if sampled is None or sampled.samples.synthetic:
         raise SampleError(
             "Healing learns from real samples. Give a few hundred; they need no labels."
@@ -29,9 +35,9 @@ def split(sampled: Sampled | None) -> tuple[Sampled, Sampled]:
         )
     if samples.state:
         raise SampleError("Healing takes samples in any order, so give each its state as an input.")
-    fitted = [at for at in range(len(samples)) if (at + 1) % _HELD_OUT_EVERY]
+    fitted = [at for at in range(len(samples)) if (at + 1) % every]
     spread = fitted[:: -(-len(fitted) // MOST_SAMPLES)]
-    held_out: Samples = samples[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
+    held_out: Samples = samples[every - 1 :: every]
     return sampled._replace(samples=samples.picked(spread)), sampled._replace(samples=held_out)
 
 

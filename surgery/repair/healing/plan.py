@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from surgery.display import Report
+from surgery.editing.counterparts import same_meaning
 from surgery.editing.pairing import Pairing, edited_nodes
 from surgery.graph import schemas, walking
 from surgery.graph.analysis import analysis_of
@@ -92,17 +93,12 @@ def plan_of(
     """By default, every layer after an edit, and the one just ahead of each new activation."""
     graph, pairing = student.graph, Pairing(teacher, student)
     index, old = index_of(graph), index_of(teacher.graph)
+    later = same_meaning(pairing)
     counterparts = {
-        new.id: was
-        for was, new in pairing.same_meaning.items()
-        if old.defined_in.get(was) is old.main
+        new.id: was for was, new in later.items() if old.defined_in.get(was) is old.main
     }
-    counterparts |= {
-        was.id: was for was in counterparts.values() if pairing.same_meaning[was].id == was.id
-    }
-    edited = {
-        top for node in edited_nodes(teacher.graph, graph, pairing) for top in index.top_level(node)
-    }
+    counterparts |= {was.id: was for was in counterparts.values() if later[was].id == was.id}
+    edited = {top for node in edited_nodes(pairing) for top in index.top_level(node)}
     gone = {t for node in old.nodes.values() if node not in pairing.nodes for t in node.writes}
     gone -= old.fixed
     bereft = {now for was, now in pairing.nodes.items() if not gone.isdisjoint(was.reads)}
