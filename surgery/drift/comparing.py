@@ -13,6 +13,7 @@ from surgery.drift import evidence
 from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
 from surgery.drift.free_sizes import resized_samples
+from surgery.drift.hidden_edits import is_unfilled
 from surgery.drift.metrics import TensorDrift
 from surgery.drift.parts import Part, cut_up, output_parts
 from surgery.drift.randomness import random_tensors
@@ -198,7 +199,7 @@ class _Tally:
                 for number, part in enumerate(parts)
                 if (output.name, number) in self._lively or drift.verdict == "drifted"
             ]
-            is_empty = evidence.is_unfilled(self.comparison.edited.graph, output, drift)
+            is_empty = is_unfilled(self.comparison.edited.graph, output, drift)
             yield evidence.Witness(output, parts, lively, is_empty)
 
 

@@ -5,26 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surgery.drift.layers import paired_layers
-from surgery.drift.metrics import TensorDrift
+from surgery.drift.hidden_edits import HiddenEdits
 from surgery.drift.observing import observed
-from surgery.drift.parts import Part, layer_parts
-from surgery.drift.running import Comparison, Pairs, Run
-from surgery.drift.visibility import Visibility
-from surgery.editing import inserting
-from surgery.editing.committing import commit
+from surgery.drift.parts import Part
+from surgery.drift.running import Comparison
 from surgery.editing.counterparts import same_meaning
 from surgery.editing.draft import Draft, constant_node
-from surgery.editing.pairing import Pairing, edited_nodes, rewired_nodes
+from surgery.editing.pairing import Pairing, edited_nodes, nodes_with_other_results, rewirings
 from surgery.editing.rebuilding import Rebuilder
-from surgery.editing.sites import Site
-from surgery.errors import EditError, RunError
-from surgery.graph.analysis import analysis_of
+from surgery.errors import RunError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
-from surgery.graph.structure import Body, Graph, Node, Tensor
-from surgery.graph.types import Array, is_float
-from surgery.graph.walking import in_graph_order, upstream
+from surgery.graph.structure import Body, Node, Tensor
+from surgery.graph.types import Array
+from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
 
 _GLIMPSE = 4096
@@ -42,7 +36,8 @@ class Witness(NamedTuple):
 def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
     """Say why outputs that agree prove nothing about the edit, if so."""
     pairing = Pairing(comparison.baseline, comparison.edited)
-    changed = [*edited_nodes(pairing), *rewired_nodes(pairing)]
+    altered, edges = dict.fromkeys(edited_nodes(pairing)), rewirings(pairing)
+    changed = [*altered, *(edge.node for edge in edges), *nodes_with_other_results(pairing)]
     if scope := _unvisited_scope(comparison, pairing, changed):
         return f"No sample enters {scope}, where the edit is. Give samples that do."
     index = index_of(comparison.edited.graph)
@@ -52,12 +47,15 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
         return ""
     if all(witness.is_empty for witness in witnesses):
         return "Every output is empty on these samples. Give samples to which the model responds."
-    return _HiddenEdits(comparison, pairing, edited, _lively_tensors(pairing, witnesses)).doubt()
-
-
-def is_unfilled(graph: Graph, tensor: Tensor, drift: TensorDrift) -> bool:
-    """Say whether a tensor was empty in every run, though other samples could fill it."""
-    return not drift.elements and analysis_of(graph).type(tensor).elements != 0
+    bypasses = [
+        edge
+        for edge in edges
+        if edge.node in edited
+        and edge.node not in altered
+        and index.producer.get(edge.new) not in altered
+    ]
+    lively = _lively_tensors(pairing, witnesses)
+    return HiddenEdits(comparison, pairing, edited, bypasses, lively).doubt()
 
 
 def is_lively(value: Any, floor: float) -> bool:
@@ -123,115 +121,3 @@ def _is_entered(comparison: Comparison, body: Body) -> bool:
     except RunError as error:
         return trap.name in str(error)
     return False
-
-
-class _HiddenEdits:
-    """Looks into the edited nodes of the main graph that no lively tensor surely shows.
-
-    Such a node is cleared if its own results are within rounding. Failing that, it is cleared if
-    spoiling its result moves a lively tensor: the samples then reach it, and what it changes is
-    made up for later.
-    """
-
-    def __init__(
-        self, comparison: Comparison, pairing: Pairing, edited: set[Node], lively: list[Tensor]
-    ) -> None:
-        self._comparison, self._pairing, self._edited = comparison, pairing, edited
-        self._graph, self._lively = comparison.edited.graph, lively
-        self._index, self._visibility = index_of(self._graph), Visibility(self._graph)
-
-    def doubt(self) -> str:
-        suspects = self._edited - self._visibility.showing_in(self._lively)
-        if not suspects:
-            return ""
-        layers = {now: was for was, now in paired_layers(self._comparison, self._pairing)}
-        drifts = self._measured([(layers[t], t) for t in self._next_layers(suspects, layers)])
-        sound = [
-            tensor
-            for tensor, drift in drifts.items()
-            if drift.verdict != "drifted" and not is_unfilled(self._graph, tensor, drift)
-        ]
-        suspects -= self._visibility.showing_in(sound, through=self._edited, stop_at=layers)
-        for node in reversed(in_graph_order(self._index, suspects)):
-            if node in suspects and self._is_reached(node):
-                suspects -= self._visibility.showing_in(node.writes, through=self._edited)
-            elif node in suspects:
-                return self._reason(node, [drifts[t] for t in node.writes if t in drifts])
-        return ""
-
-    def _reason(self, node: Node, drifts: list[TensorDrift]) -> str:
-        if drifts and not any(drift.elements for drift in drifts):
-            found = f"The result of {node.label} is empty in every sample."
-        elif not self._lively:
-            found = (
-                f"The numbers part at {node.label}, and the outputs are too nearly constant on "
-                "these samples to show it."
-            )
-        else:
-            found = (
-                f"The edit changes {node.label}, and on these samples its result is not used, or "
-                "feeds only outputs that are too nearly constant to show it."
-            )
-        return f"{found} Give samples to which that part of the model responds."
-
-    def _next_layers(self, nodes: set[Node], layers: dict[Tensor, Tensor]) -> list[Tensor]:
-        """Return the first tensors from these nodes on that can be compared."""
-        pending, seen = [tensor for node in nodes for tensor in node.writes], set[Tensor]()
-        while pending:
-            if (tensor := pending.pop()) in seen:
-                continue
-            seen.add(tensor)
-            readers = [] if tensor in layers else self._index.readers.get(tensor, [])
-            pending += [t for n in readers for top in self._index.top_level(n) for t in top.writes]
-        return [tensor for tensor in layers if tensor in seen]
-
-    def _measured(self, pairs: Pairs) -> dict[Tensor, TensorDrift]:
-        parts = [layer_parts(self._comparison.baseline.graph, was) for was, _ in pairs]
-        drifts = {now: TensorDrift(now.name) for _, now in pairs}
-
-        def measure(run: Run) -> list[TensorDrift]:
-            return [
-                run.measure(now.name, *run.values(was, now), own)
-                for (was, now), own in zip(pairs, parts, strict=True)
-            ]
-
-        for found in self._comparison.each_run(pairs, measure) if pairs else ():
-            for total, drift in zip(drifts.values(), found, strict=True):
-                total.merge(drift)
-        return drifts
-
-    def _is_reached(self, node: Node) -> bool:
-        """Change the sign of a node's result, and see whether any sample shows that."""
-        spoilt = self._with_sign_changed(node) if self._lively else None
-        if spoilt is None:
-            return False
-
-        def moves(run: Run) -> bool:
-            return any(
-                run.measure("", run.before[t], run.after[t], layer_parts(self._graph, t)).verdict
-                == "drifted"
-                for t in self._lively
-            )
-
-        given = self._comparison
-        trial = Comparison(given.edited, spoilt, given.sampled, budget=given.budget)
-        try:
-            return any(trial.each_run([(tensor, tensor) for tensor in self._lively], moves))
-        except RunError:  # The spoilt value was used, and broke something.
-            return True
-
-    def _with_sign_changed(self, node: Node) -> Version | None:
-        analysis, draft = analysis_of(self._graph), Draft(self._graph)
-        floats = [
-            at
-            for at, tensor in enumerate(node.outputs)
-            if tensor and is_float(analysis.type(tensor).dtype) and self._index.is_used(tensor)
-        ]
-        if not floats:
-            return None
-        try:
-            inserting.insert_after(draft, Site.of(node), "Neg", {}, floats[0], None)
-            graph, change = commit(draft, "change a sign")
-        except EditError:
-            return None
-        return Version(graph, self._comparison.edited, change)

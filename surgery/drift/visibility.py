@@ -40,11 +40,11 @@ class Visibility:
             if node is None or node in found or (tensor in stop_at and not is_end):
                 continue
             found.add(node)
-            inputs = node.reads if node in through else self._passed_on(node, is_end)
+            inputs = node.reads if node in through else self.passed_on(node, is_end)
             pending += [(source, False) for source in inputs]
         return found
 
-    def _passed_on(self, node: Node, is_end: bool) -> list[Tensor]:
+    def passed_on(self, node: Node, is_end: bool = False) -> list[Tensor]:
         """Return the inputs of a node whose change would show in its result."""
         index, reads = self._index, node.reads
         if node.bodies or index.callee(node) or node.op in _GATES or self._truncates(node):

@@ -86,9 +86,10 @@ def _regroups(data: Resizing, result: Resizing) -> bool:
     """Say whether a boundary between axes that both sides had is no longer shared."""
     sources, results = _boundaries(data), _boundaries(result)
     for before in sources.keys() & results.keys():
-        # Axes of size 1 at a boundary may belong to the group on either side.
-        first_matches = before > 1 and sources[before][0] == results[before][0]
-        if not first_matches and sources[before][-1] != results[before][-1]:
+        source, made = sources[before], results[before]
+        # An axis of size 1 that has grown may merge into the next, unless that leaves a batch of 1.
+        may_merge = len(made) == 1 or (before > 1 and made[0] == made[-1])
+        if source[-1] != made[-1] and not (may_merge and source[0] == made[0]):
             return True
     return False
 

@@ -85,7 +85,8 @@ class _Certainty:
         return [(a, b) for a, b in pairs if self._sure.get(a) is not b]
 
     def _trust(self, pairs: list[Pair]) -> None:
-        self._sure |= {a: b for a, b in pairs if self._pairing.tensors.get(a) is b}
+        for old, new in pairs:
+            self._sure.setdefault(old, new)
 
 
 def _is_layer(index: Index, node: Node) -> bool:

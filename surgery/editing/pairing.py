@@ -7,6 +7,8 @@ files is everything, pairs by spreading along the edges from sure anchors.
 import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from surgery.graph import schemas
 from surgery.graph.analysis import analysis_of
@@ -196,16 +198,34 @@ def edited_nodes(pairing: Pairing) -> list[Node]:
     ]
 
 
-def rewired_nodes(pairing: Pairing) -> list[Node]:
-    """Return the later version's nodes that have other tensors than before, as after a removal."""
+class Rewiring(NamedTuple):
+    """A node of the later version that reads `new` where it read `old`, as after a removal."""
+
+    node: Node
+    old: Tensor
+    new: Tensor
+    position: int
+
+
+def rewirings(pairing: Pairing) -> list[Rewiring]:
     before, after = map(index_of, pairing.graphs)
+    return [
+        Rewiring(now, old, new, at if now.inputs[at] is new else now.inputs.index(new))
+        for was, now in pairing.nodes.items()
+        if was is not now
+        for at, (old, new) in enumerate(aligned_inputs(before, after, was, now))
+        if old and new and _differ(pairing, old, new) and new not in after.fixed
+    ]
 
-    def is_rewired(was: Node, now: Node) -> bool:
-        results = zip(was.outputs, now.outputs, strict=False)
-        return any(
-            a and b and a.id != b.id and (pairing.related or pairing.tensors.get(a) is not b)
-            for a, b in (*aligned_inputs(before, after, was, now), *results)
-            if not (before.constant(a) and after.constant(b))
-        )
 
-    return [now for was, now in pairing.nodes.items() if was is not now and is_rewired(was, now)]
+def nodes_with_other_results(pairing: Pairing) -> list[Node]:
+    """Return the nodes that have taken over the result of another, as of a removed last one."""
+    return [
+        now
+        for was, now in pairing.nodes.items()
+        if was is not now and any(map(partial(_differ, pairing), was.writes, now.writes))
+    ]
+
+
+def _differ(pairing: Pairing, old: Tensor, new: Tensor) -> bool:
+    return old.id != new.id and (pairing.related or pairing.tensors.get(old) is not new)

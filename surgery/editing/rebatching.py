@@ -95,7 +95,9 @@ class _Walk(Analysis):
         if at is None or target[at] == -1 or (target[at] == 0 and at == axis):
             return None
         scaled = self._scaled(sizes[at] if sizes else target[at])
-        if scaled < 0 and at == axis and not node.get("allowzero") and not sizes:
+        # A 0 copies the batch, which leaves a -1 to the size that it stood for.
+        copies = not sizes or (-1 in target and (source.sizes or ())[axis] == sizes[at])
+        if scaled < 0 and at == axis and not node.get("allowzero") and copies:
             scaled = 0
         others = sizes if scaled < 0 and sizes else target
         return (*others[:at], scaled, *others[at + 1 :])

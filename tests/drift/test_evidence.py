@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support.models import load, noise
@@ -92,3 +94,127 @@ def test_a_length_that_random_numbers_decide_is_no_drift():
         above = Greater(r, h) y = NonZero(above) }""")
     drift = model.find("RandomNormalLike").set(seed=5.0).drift()
     assert (drift.verdict, "random numbers" in drift.cause) == ("inconclusive", True)
+
+
+GATES = {
+    "If": """y = If(on) <then_branch = yes () => (float[1,64] u) { u = Identity(h) },
+        else_branch = no () => (float[1,64] v) { v = Neg(x) }>""",
+    "Where": "y = Where(on, h, x)",
+    "mask": "m = Cast<to=1>(on) kept = Mul(h, m) y = Add(kept, x)",
+    "dead Relu": """m = Cast<to=1>(on) low = Sub(m, one) shift = Mul(low, hundred)
+        s = Add(h, shift) r = Relu(s) y = Add(r, x)""",
+    "Loop": """n = Cast<to=7>(on) y = Loop(n, , x) <body = b (int64 i, bool c, float[1,64] v)
+        => (bool co, float[1,64] o) { co = Identity(c) o = Add(v, h) }>""",
+    "Gather": """n = Cast<to=7>(on) both = Concat<axis=0>(x, h) row = Gather(both, n)
+        y = Add(row, x)""",
+}
+
+
+def gated(gate, on):
+    model = load(f"""g (float[1,64] x, bool on) => (float[1,64] y)
+        <float one = {{1}}, float hundred = {{100}}> {{ h = HardSwish(x) {GATES[gate]} }}""")
+    return model.using(samples=[{"x": x, "on": np.array(on)} for x in noise(4, 64)])
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+@pytest.mark.parametrize("gate", GATES)
+def test_an_edit_whose_result_is_never_used_is_inconclusive(gate, from_file):
+    def verdict(on, new):
+        model = gated(gate, on)
+        edited = model.find("HardSwish").replace(new)
+        edited = surgery.load(edited.to_onnx()) if from_file else edited
+        return edited.drift(model.samples, against=model).verdict
+
+    assert verdict(False, "Relu") == "inconclusive"
+    assert verdict(True, "Relu") == "drifted"
+    assert verdict(True, exact) == "identical"
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_an_unused_result_may_be_shown_right_by_itself(gate):
+    assert gated(gate, False).find("HardSwish").replace(exact).drift().verdict == "identical"
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_a_removal_is_an_edit_too(gate):
+    assert gated(gate, False).find("HardSwish").remove().drift().verdict == "inconclusive"
+
+
+def test_a_change_that_a_later_layer_makes_up_for_passes_a_gate():
+    text = """g (float[1,8] x) => (float[1,8] y) {
+        a = MatMul(x, v) r = Relu(a) b = MatMul(r, w) big = Greater(b, x) y = Where(big, b, x) }"""
+    model = load(text, {"v": (8, 8), "w": (8, 8)})
+    assert model.set_weights({"v": lambda v: v * 3, "w": lambda w: w / 3}).drift().passed
+
+
+DETECTIONS = """g (float[1,8] x) => ({outputs}) <float least = {{{least}}}, float side = {{640}}> {{
+    h = Tanh(x) found = Greater(h, least) flat = Squeeze(found) kept = Compress<axis=1>(x, flat)
+    boxes = Mul(kept, side) all = Neg(x) y = Concat<axis=1>(boxes, all) }}"""
+
+
+@pytest.mark.parametrize(
+    ("outputs", "cause"),
+    [
+        ("float[1,?] boxes", "Every output is empty"),
+        ("float[1,?] boxes, float[1,8] all", "Mul.* is empty in every sample"),
+        ("float[1,?] y", "Mul.* is empty in every sample"),
+    ],
+)
+def test_no_detections_prove_nothing(outputs, cause):
+    none, some = (load(DETECTIONS.format(outputs=outputs, least=least)) for least in (2, 0))
+    drift = none.set_weights({"side": 320}).drift()
+    assert drift.verdict == "inconclusive"
+    assert re.search(cause, drift.cause)
+    assert some.set_weights({"side": 320}).drift().verdict == "drifted"
+
+
+def test_lively_boxes_do_not_vouch_for_silent_scores():
+    model = load("""g (float[1,64] x) => (float[1,128] y) <float low = {-30}> { boxes = Neg(x)
+        h = Tanh(x) logit = Add(h, low) scores = Sigmoid(logit) y = Concat<axis=1>(boxes, scores) }""")
+    assert model.find("Tanh").replace("Relu").drift().verdict == "inconclusive"
+
+
+def test_a_looser_tolerance_needs_the_same_evidence():
+    edited = gated("Where", False).find("HardSwish").replace("Relu")
+    drift = edited.find("Where").insert_after(lambda op, x: x * 1.001).drift()
+    assert (drift.verdict, drift.with_tolerance(0.01).verdict) == ("drifted", "inconclusive")
+
+
+CENTRED = "g (float[N,10] x) => (float[N,10] y) { a = ReduceMean<axes=[1]>(x) y = Sub(x, a) }"
+POOLED = "g (float[1,2,H,W] x) => (float[1,2,?,?] y) { h = Relu(x) y = GlobalMaxPool(h) }"
+
+
+@pytest.mark.parametrize("samples", [None, noise(1, 10), noise(9, 10)])
+def test_a_free_batch_is_run_with_more_than_one_row(samples):
+    drift = load(CENTRED).find("ReduceMean").set(axes=[0, 1]).drift(samples)
+    assert (drift.verdict, drift.with_tolerance(0.01).verdict) == ("drifted", "drifted")
+    assert "not with x [2,10]" in drift.cause
+    assert drift.first_divergence.op == drift.worst_divergence().op == "ReduceMean"
+
+
+@pytest.mark.parametrize("samples", [None, noise(2, 2, 32, 32)])
+def test_free_height_and_width_are_run_unequal(samples):
+    def by_way_of_a_square(op, x):
+        return op.Relu(x) + op.Transpose(x, perm=[0, 1, 3, 2]) * 0
+
+    site = load(POOLED).find("Relu")
+    drift = site.replace(by_way_of_a_square).drift(samples)
+    assert (drift.verdict, "cannot run" in drift.cause) == ("inconclusive", True)
+    sound = site.replace(lambda op, x: op.Max(x, 0)).drift(samples)
+    assert (sound.verdict, sound.to_dict()["other_sizes"]) == ("identical", ["x [1,2,64,96]"])
+
+
+def test_sizes_that_the_baseline_cannot_run_do_not_count():
+    model = load("""g (float[N,10] x) => (float[1,10] y) <int64[2] one_row = {1, 10}> {
+        h = HardSwish(x) y = Reshape(h, one_row) }""")
+    drift = model.find("HardSwish").replace(exact).drift()
+    assert (drift.verdict, drift.evidence) == ("identical", "4 synthetic samples")
+
+
+def test_only_an_edit_may_drop_an_output():
+    model = load("g (float[1,4] x) => (float[1,4] a, float[1,4] b) { a = Relu(x) b = Neg(x) }")
+    dropped = model.drop_outputs("b")
+    assert dropped.drift().passed
+    assert "lacks the baseline's output 'b'" in str(dropped.drift())
+    drift = surgery.load(dropped.to_onnx()).drift(against=model)
+    assert (drift.verdict, "output 'b'" in drift.cause) == ("inconclusive", True)

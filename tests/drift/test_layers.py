@@ -116,3 +116,27 @@ def test_the_worst_sample_alone_shows_where_the_numbers_part():
     model = load("g (float[1,2] x) => (float[1,2] y) { a = Abs(x) [b] b = Abs(x) y = Add(a, b) }")
     samples = np.array([[1, 2], [3, 4], [-1, 5]], "f4")
     assert model.find(name="b").replace("Relu").drift(samples).worst_divergence().name == "b"
+
+
+def spelled(activation, gain=1):
+    text = f"""g (float[1,8] x) => (float[1,8] y) <float three = {{3}}, float zero = {{0}},
+        float one = {{1}}, float six = {{6}}, float half = {{0.5}}, float low = {{-30}}> {{
+        h = MatMul(x, u) {activation} g = MatMul(a, v) r = Tanh(g) logit = Add(r, low)
+        y = Sigmoid(logit) }}"""
+    return load(text, {"u": noise(8, 8), "v": noise(8, 8, seed=2) * np.float32(gain)})
+
+
+BY_RELU6 = "s = Add(h, three) c = Clip(s, zero, six) p = Mul(h, c) a = Div(p, six)"
+OTHER_SPELLINGS = [
+    "c = HardSigmoid<alpha=0.16666667>(h) a = Mul(h, c)",
+    "d = Div(h, six) s = Add(d, half) c = Clip(s, zero, one) a = Mul(h, c)",
+    "s = Add(h, three) c = Clip(s, zero, six) p = Div(c, six) a = Mul(h, p)",
+]
+
+
+@pytest.mark.parametrize("activation", OTHER_SPELLINGS)
+def test_files_are_compared_only_where_they_surely_correspond(activation):
+    drift = spelled(activation).drift(against=spelled(BY_RELU6))
+    assert (drift.passed, drift.first_divergence) == (True, None)
+    assert {"h", "a", "g", "r"} <= drift.layers.keys()
+    assert spelled(activation, 2).drift(against=spelled(BY_RELU6)).first_divergence.outputs == ["g"]
