@@ -37,10 +37,12 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
     """Say why outputs that agree prove nothing about the edit, if so."""
     pairing = Pairing(comparison.baseline, comparison.edited)
     altered, edges = dict.fromkeys(edited_nodes(pairing)), rewirings(pairing)
+    before, index = map(index_of, pairing.graphs)
+    if pairing.related:  # A new node may have been paired with an old one that it looks like.
+        altered |= {node: None for key, node in index.nodes.items() if key not in before.nodes}
     changed = [*altered, *(edge.node for edge in edges), *nodes_with_other_results(pairing)]
     if scope := _unvisited_scope(comparison, pairing, changed):
         return f"No sample enters {scope}, where the edit is. Give samples that do."
-    index = index_of(comparison.edited.graph)
     edited = {top for node in changed for top in index.top_level(node)}
     edited.intersection_update(upstream(index, [witness.output for witness in witnesses]))
     if not edited:
@@ -52,6 +54,7 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
         for edge in edges
         if edge.node in edited
         and edge.node not in altered
+        and before.defined_in.get(edge.old) is before.main
         and index.producer.get(edge.new) not in altered
     ]
     lively = _lively_tensors(pairing, witnesses)

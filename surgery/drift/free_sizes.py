@@ -18,6 +18,7 @@ from surgery.runtime.samples import Samples
 from surgery.wording import listed
 
 _STRIDE = 32  # Networks that halve a picture five times need multiples of this.
+_LARGE = 256
 Sizes = dict[Hashable, int]
 
 
@@ -60,10 +61,15 @@ def resized_samples(comparison: Comparison) -> Iterator[Resized]:
         )
 
 
-def other_size(size: int, number: int) -> int:
-    """Return a nearby size that a model is likely to take. Those of two `number`s differ."""
+def other_size(size: int, number: int, may_grow: bool = True) -> int:
+    """Return a nearby size that a model is likely to take. Those of two `number`s differ.
+
+    A small size grows, as it could otherwise fall below a kernel's, where runtimes differ.
+    """
     change = math.gcd(size, _STRIDE) * (1 + number % 2)
-    return size - change if change <= size // 2 else size + change
+    if change <= size // 4 and (size >= _LARGE or not may_grow):
+        return size - change
+    return size + change
 
 
 def _free_dims(port: Port, value: Any) -> dict[int, Hashable]:
@@ -78,9 +84,10 @@ def _other_sizes(present: Sizes) -> list[Sizes]:
     ones = {dim: 2 for dim, size in present.items() if size == 1}
     longer = [dim for dim in present if dim not in ones]
     others = {dim: other_size(present[dim], number) for number, dim in enumerate(longer)}
+    shorter = {dim: other_size(present[dim], at, may_grow=False) for at, dim in enumerate(longer)}
     last_doubled = {dim: 2 * present[dim] for dim in longer[-1:]}
     tries: list[Sizes] = []
-    for sizes in (ones | others, ones, others, last_doubled):
+    for sizes in (ones | others, ones | shorter, ones, others, last_doubled):
         if sizes and sizes not in tries:
             tries.append(sizes)
     return tries

@@ -170,7 +170,8 @@ def test_no_detections_prove_nothing(outputs, cause):
 
 def test_lively_boxes_do_not_vouch_for_silent_scores():
     model = load("""g (float[1,64] x) => (float[1,128] y) <float low = {-30}> { boxes = Neg(x)
-        h = Tanh(x) logit = Add(h, low) scores = Sigmoid(logit) y = Concat<axis=1>(boxes, scores) }""")
+        h = Tanh(x) logit = Add(h, low) scores = Sigmoid(logit)
+        y = Concat<axis=1>(boxes, scores) }""")
     assert model.find("Tanh").replace("Relu").drift().verdict == "inconclusive"
 
 

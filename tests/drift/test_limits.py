@@ -11,7 +11,8 @@ import surgery
 from surgery.drift import running
 from surgery.runtime import trip_limit
 
-LOOP = """g (float[1] x) => (float[1] y) <int64 n = {{{trips}}}, bool t = {{1}}, float far = {{9}}> {{
+LOOP = """g (float[1] x) => (float[1] y)
+    <int64 n = {{{trips}}}, bool t = {{1}}, float far = {{9}}> {{
     h = HardSwish(x) y = Loop(n, t, h) <body = b (int64 i, bool c, float[1] v)
     => (bool co, float[1] o) {{ o = Tanh(v) {condition} }}> }}"""
 ALWAYS, BY_DATA = "co = Identity(c)", "near = Less(o, far) co = Squeeze(near)"

@@ -82,3 +82,29 @@ def test_a_custom_operator_runs_once_its_library_is_loaded(monkeypatch):
         surgery.load_custom_ops(__file__)
     surgery.load_custom_ops(onnxruntime_extensions.get_library_path())
     assert edited.drift().verdict == "drifted"
+
+
+@pytest.mark.parametrize("batch", ["N", "4"])
+def test_a_metrics_mean_counts_each_row_once(batch):
+    model = load(f"g (float[{batch},3] x) => (float[{batch},3] y) {{ y = Neg(x) }}")
+    x = noise(9, 3)
+    edited = model.find().replace("Relu")
+    drift = edited.drift([x[:8], x[8:]], metrics={"mean": lambda _, after: after["y"].mean()})
+    assert drift.metrics["mean"] == pytest.approx(np.maximum(x, 0).mean())
+
+
+@pytest.mark.parametrize(
+    ("name", "is_scored"),
+    [
+        *((name, True) for name in ("mailbox_class", "carpool", "defeatLogits", "box_class")),
+        *((name, False) for name in ("pred_boxes", "class_embedding", "poolerOutput", "BBOX2")),
+    ],
+)
+def test_only_whole_words_of_a_name_switch_agreement_off(name, is_scored):
+    model = load("g (float[1,8] x) => (float[1,5] y) { h = Relu(x) y = Gemm(h, w) }", {"w": (8, 5)})
+    drift = model.find("Relu").replace("Tanh").drift(against=model)
+    renamed = surgery.load(model.rename({"y": name}).to_onnx())
+    assert renamed.find("Relu").replace("Tanh").drift().agreement == (
+        drift.agreement if is_scored else None
+    )
+    assert drift.agreement is not None

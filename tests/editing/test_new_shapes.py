@@ -64,7 +64,8 @@ def test_sizes_that_follow_are_accepted(case, shape):
 @pytest.mark.parametrize("batch", [4, "n"])
 def test_a_batch_that_is_lost_without_any_repair_is_refused(batch):
     model = load("""g (float[1,4] x) => (float[1,4] y) <int64[1] flat = {-1},
-        int64[1,4] places = {0,1,2,3}> { row = Reshape(x, flat) [culprit] y = Gather(row, places) }""")
+        int64[1,4] places = {0,1,2,3}> {
+        row = Reshape(x, flat) [culprit] y = Gather(row, places) }""")
     with pytest.raises(surgery.EditError, match="'culprit'"):
         model.fix_shapes(batch=batch)
 

@@ -62,3 +62,38 @@ def test_a_quantised_unit_is_rewritten_only_within_a_budget():
     assert len(model.fit().find("HardSwish")) == 1
     fitted = model.fit(tolerance=0.05)
     assert (fitted.offload().fallback, len(fitted.find("QuantizeLinear"))) == ([], 3)
+
+
+@pytest.mark.parametrize(("count", "passed"), [(9, False), (10, True)])
+def test_a_budget_is_unproven_on_too_few_samples(model, count, passed):
+    few = model.using(samples=model.samples[:count])
+    report = few.fit(rules=EXACT_FORMS, min_agreement=0.9).report
+    assert report.drift.verdict == "drifted"
+    assert report.drift.agreement >= 0.9
+    assert (report.passed, "at least 10 samples" in str(report)) == (passed, not passed)
+
+
+def test_no_samples_prove_full_agreement(model):
+    report = model.using(samples=model.samples[:4]).fit(rules=EXACT_FORMS, min_agreement=1).report
+    assert (report.drift.agreement, report.passed) == (1, False)
+    assert "no number of samples" in str(report)
+
+
+@pytest.fixture(scope="module")
+def healable(fashion):
+    return fashion.using(target=surgery.target("tidl-11.0", deny="HardSwish"))
+
+
+def test_samples_that_healed_prove_no_budget(healable):
+    few = healable.using(samples=healable.samples[:16])
+    report = few.fit(rules=EXACT_FORMS, min_agreement=0.99, heal=True).report
+    assert (report.drift.checked, report.drift.agreement, report.passed) == (2, 1, False)
+    assert "at least 100 samples that fitted no weight" in str(report)
+    assert "Give at least 200" in str(report)
+
+
+def test_healing_holds_out_as_many_samples_as_the_budget_needs(healable):
+    some = healable.using(samples=healable.samples[:32])
+    report = some.fit(rules=EXACT_FORMS, min_agreement=0.8, heal=True).report
+    assert "Healed" in str(report)
+    assert (report.drift.checked, report.passed) == (5, True)

@@ -1,7 +1,16 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support.models import assert_valid, load, names, noise, ops, plain_session, replayed
+from support.models import (
+    assert_unharmed,
+    assert_valid,
+    load,
+    names,
+    noise,
+    ops,
+    plain_session,
+    replayed,
+)
 from support.random_graphs import graphs
 
 import surgery
@@ -165,7 +174,7 @@ def test_every_awkward_model_fits_without_harm(awkward):
             except surgery.EditError as error:
                 assert "needs static shapes" in str(error), name  # noqa: PT017
                 continue
-            assert fitted.drift().verdict != "drifted", name
+            assert_unharmed(name, fitted)
             assert "not exact" not in str(fitted.report), name
             assert (fitted.inputs, fitted.outputs) == (model.inputs, model.outputs), name
 

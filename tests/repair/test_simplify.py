@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.models import assert_valid, load, noise, ops, plain_session, run
+from support.models import assert_unharmed, assert_valid, load, noise, ops, plain_session, run
 
 import surgery
 
@@ -72,7 +72,7 @@ def test_every_awkward_model_is_simplified_once_and_for_all(awkward):
     for name, path in awkward.items():
         if not (model := surgery.load(path)).problems:
             simple = model.simplify()
-            assert simple.drift().verdict != "drifted", name
+            assert_unharmed(name, simple)
             assert "Dropped" not in str(simple.report), name
             assert (simple.inputs, simple.outputs) == (model.inputs, model.outputs), name
             assert simple.simplify().report.applied == [], name

@@ -51,6 +51,15 @@ def assert_valid(model):
     onnx.checker.check_model(checked, full_check=True)
 
 
+def assert_unharmed(name, edited):
+    """An awkward model must pass, unless no run of it can prove anything."""
+    drift = edited.drift()
+    if cause := {"custom_domain": "cannot open", "random_ops": "random numbers"}.get(name):
+        assert (drift.verdict, cause in drift.cause) == ("inconclusive", True), name
+    else:
+        assert drift.passed, (name, drift)
+
+
 def noise(*shape, seed=1):
     return np.random.default_rng(seed).normal(0, 2, shape).astype("f4")
 
