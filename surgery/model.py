@@ -21,10 +21,12 @@ from surgery.editing.committing import Edited
 from surgery.editing.diffing import Diff, diff
 from surgery.editing.patterns import Pattern
 from surgery.errors import SurgeryError
+from surgery.graph.declarations import with_shapes
 from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import fingerprint, save_graph, to_proto
+from surgery.graph.structure import Graph
 from surgery.model_accuracy import AccuracyEdits
 from surgery.model_edits import as_names
 from surgery.model_repairs import Rules
@@ -35,7 +37,7 @@ from surgery.scripting.script import Recorded, write_script
 from surgery.selection import Conditions, Selection
 from surgery.split import Split, split
 from surgery.targets.choosing import TargetLike, find_provider, find_target, required
-from surgery.targets.comparison import TargetComparison, compare_targets
+from surgery.targets.comparison import TargetComparison
 from surgery.targets.offload import Offload, offload_of
 from surgery.targets.reading import profile_names
 from surgery.targets.target import Target
@@ -75,6 +77,7 @@ class Model(AccuracyEdits):
     _description: str = ""
     _call: Call | None = None
     report: EditReport | None = None  # From simplify, fit, apply, heal or to_precision.
+    _is_fitted: bool = False  # True from a fit() on, through all later edits.
 
     def using(
         self, *, target: TargetLike | None = _UNCHANGED, samples: Any = _UNCHANGED
@@ -218,13 +221,18 @@ class Model(AccuracyEdits):
         `differences` from the prediction.
         """
         if artifacts is not None:
-            return compiled_offload(self._graph, self._chosen(target), Path(artifacts).expanduser())
-        return offload_of(self._graph, self._chosen(target))
+            folder = Path(artifacts).expanduser()
+            offload = compiled_offload(self._graph, self._chosen(target), folder)
+        else:
+            offload = offload_of(self._graph, self._chosen(target))
+        offload.is_fitted = self._is_fitted
+        return offload
 
     def compare_targets(self, targets: Sequence[TargetLike] | None = None) -> TargetComparison:
         """Tabulate the offload on several targets, by default on every built-in profile."""
         chosen = [targets] if isinstance(targets, str) else targets or profile_names()
-        return compare_targets(self._graph, [find_target(target) for target in chosen])
+        found = map(find_target, chosen)
+        return TargetComparison({target.name: self.offload(target) for target in found})
 
     def split(self, target: TargetLike | None = None, *, largest: bool = False) -> Split:
         """Cut the model into its subgraphs and the CPU parts between them.
@@ -273,20 +281,20 @@ class Model(AccuracyEdits):
         """Write the model, wholly or not at all, and return its path.
 
         Weights are stored as they were loaded, and beside the model if it passes 2 GB.
-        `external_data` forces one way or the other.
+        `external_data` forces one way or the other. A fitted model gets every tensor's shape.
         """
-        save_graph(self._graph, destination := Path(path).expanduser(), external_data)
+        save_graph(self._saved_graph, destination := Path(path).expanduser(), external_data)
         return destination
 
     def to_onnx(self) -> ModelProto:
         """Return a copy as an `onnx.ModelProto`, with the weights inside."""
-        return to_proto(self._graph)
+        return to_proto(self._saved_graph)
 
     def to_graphsurgeon(self) -> Any:
         """Return a copy as an onnx-graphsurgeon `Graph`. `load()` takes it back, losing nothing."""
         from surgery.editing.bridge import to_graphsurgeon
 
-        return to_graphsurgeon(self._graph)
+        return to_graphsurgeon(self._saved_graph)
 
     def to_dot(self) -> str:
         """Return the picture as Graphviz source."""
@@ -300,16 +308,27 @@ class Model(AccuracyEdits):
         """Return one page that needs no network, with pan, zoom and the details of each node."""
         return standalone(presenting.overview_of(self))
 
+    @property
+    def _saved_graph(self) -> Graph:
+        """Shapes are added only on the way out, so that no later edit can outdate them."""
+        return with_shapes(self._graph) if self._is_fitted else self._graph
+
     def _edited(self, edited: Edited, description: str) -> Self:
         version = Version(edited.graph, self._version, edited.change)
-        return type(self)(version, self.name, self.target, self._sampled, self, description)
+        return self._repaired(version, description, None)
 
     def _repaired(
         self, version: Version, description: str, report: Any, target: Target | None = None
     ) -> Self:
         own = Version(version.graph, version) if version is self._version else version
-        return type(self)(
-            own, self.name, target or self.target, self._sampled, self, description, report=report
+        return dataclasses.replace(
+            self,
+            _version=own,
+            target=target or self.target,
+            _parent=self,
+            _description=description,
+            _call=None,
+            report=report,
         )
 
     def _baseline(self, against: Any) -> Version:
@@ -348,12 +367,12 @@ class Model(AccuracyEdits):
         return Verbatim("model") if edited._version is self._version else None
 
     def _made_by(self, call: Call) -> Self:
-        """A script must also say what fit() took from the model."""
-        if call.method == "fit" and self.target and not call.args:
+        is_fit = call.method == "fit"
+        if is_fit and self.target and not call.args:  # The line then stands on its own.
             call = dataclasses.replace(
                 call, kwargs={**call.kwargs, "target": target_call(self.target)}
             )
-        return dataclasses.replace(self, _call=call)
+        return dataclasses.replace(self, _call=call, _is_fitted=self._is_fitted or is_fit)
 
     def _repr_html_(self) -> Markup:
         return overview_html(presenting.overview_of(self))

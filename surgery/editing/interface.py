@@ -206,11 +206,11 @@ def rename_duplicates(graph: Graph) -> Edited:
     holders = {tensor.name: tensor for tensor in ports}
     for body in index_of(graph).bodies.values():
         node_names: set[str] = set()
-        for node in body.nodes:
-            if node.name and node.name in node_names:
-                draft.updated[node.id] = dataclasses.replace(
-                    node, name=draft.unique_name(node.name)
-                )
+        # Compilers call an unnamed node after its first output, which may be another's name.
+        for node in sorted(body.nodes, key=lambda node: not node.name):
+            name = node.name or next((tensor.name for tensor in node.writes), "")
+            if name and name in node_names:
+                draft.updated[node.id] = dataclasses.replace(node, name=draft.unique_name(name))
             node_names.add(node.name)
         for tensor in body.defined():
             if holders.setdefault(tensor.name, tensor) is not tensor:

@@ -133,7 +133,11 @@ def target(
     base = find_target(name)
     if base.preferred:
         return find_target([target(each, **choices) for each in base.preferred])
-    changes: dict[str, Any] = {"choices": {**base.choices, **choices}}
+    if options:
+        choices["options"] = {**base.choices.get("options", {}), **options}
+    # A script reads the choices later, when the caller's lists may have changed.
+    copies = {k: v.copy() if isinstance(v, list | set) else v for k, v in choices.items()}
+    changes: dict[str, Any] = {"choices": {**base.choices, **copies}}
     if base.compiler:
         chosen = {_CHIP_OPTIONS.get(base.compiler.provider, "chip"): chip} if chip else {}
         merged = {**dict(base.compiler.options), **chosen, **(options or {})}

@@ -1,12 +1,9 @@
 """One model on many targets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from surgery.display import Report
-from surgery.graph.structure import Graph
-from surgery.targets.offload import Offload, by_cause, offload_of
-from surgery.targets.target import Target
+from surgery.targets.offload import Offload, by_cause
 from surgery.wording import columns, in_bytes, listed, percentage
 
 
@@ -52,7 +49,3 @@ def _row(name: str, offload: Offload) -> list[str]:
         str(len(offload.uncertain)),
         listed((cause.what for cause in refused), 3),
     ]
-
-
-def compare_targets(graph: Graph, targets: Sequence[Target]) -> TargetComparison:
-    return TargetComparison({target.name: offload_of(graph, target) for target in targets})

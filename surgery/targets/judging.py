@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from surgery.editing.matching import match
 from surgery.editing.sites import Site
-from surgery.graph import walking
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import DQ, Q
 from surgery.graph.structure import Graph, Node
 from surgery.targets import live
-from surgery.targets.lists import detection_nodes, listed_nodes
+from surgery.targets.lists import detection_nodes, listed_nodes, stopped_nodes
 from surgery.targets.properties import look_up
 from surgery.targets.subject import Context, Subject, is_weight
 from surgery.targets.target import Objection, Target
@@ -172,16 +171,9 @@ class Judge:
     def _bars(self) -> Iterator[tuple[Node, Objection]]:
         """Yield the nodes that stop operators and the user's lists keep off, the strongest last."""
         graph, index, target = self._graph, self._index, self.target
-        stops = (
-            [n for n in index.nodes.values() if n.kind in target.stop_ops]
-            if target.stop_ops
-            else []
-        )
-        for kind in {node.kind for node in stops}:
-            own = [node for node in stops if node.kind == kind]
-            after = walking.downstream(index, [tensor for node in own for tensor in node.writes])
+        for kind in sorted(target.stop_ops):
             objection = Objection("stop", f"at or after {kind}, where offloading stops")
-            yield from ((node, objection) for node in (*own, *after))
+            yield from ((node, objection) for node in stopped_nodes(graph, kind))
         if target.allow is not None:
             allowed = listed_nodes(graph, target.allow)
             objection = Objection("listed", "not on the allow list")

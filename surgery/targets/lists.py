@@ -34,6 +34,13 @@ def listed_nodes(graph: Graph, entries: Sequence[Any]) -> set[Node]:
     return found
 
 
+def stopped_nodes(graph: Graph, kind: str) -> list[Node]:
+    """Return the nodes of one operator, and all that depend on them."""
+    index = index_of(graph)
+    own = [node for node in index.nodes.values() if node.kind == kind]
+    return [*own, *walking.downstream(index, [tensor for node in own for tensor in node.writes])]
+
+
 def idle_entries(graph: Graph, entries: Sequence[Any]) -> list[str]:
     """Return the names that match no node, which may be mistakes. An operator may be absent."""
     names = (entry for entry in entries if isinstance(entry, str) and entry not in first_versions())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from surgery.display import Report
 from surgery.graph.analysis import analysis_of
+from surgery.graph.declarations import undeclared_tensors, uninferred_tensors
 from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Body, Graph, Node
@@ -14,7 +15,7 @@ from surgery.targets import costs
 from surgery.targets.lists import idle_entries
 from surgery.targets.placing import SUBGRAPH_LIMIT, Placement, judges_of, place
 from surgery.targets.target import Objection, Target
-from surgery.targets.tidl_options import tidl_options
+from surgery.targets.tidl_options import deny_list_fault, tidl_options
 from surgery.wording import counted, in_bytes, listed, percentage, tallied
 
 PREDICTED = "predicted from documents"
@@ -90,6 +91,7 @@ class Offload(Report):
             Flagged(graph, n, objections[n]) for n in flagged if objections[n].uncertain
         ]
         self.differences: list[Flagged] = []  # From the prediction, if this is a real compile.
+        self.is_fitted = False  # A fitted model is saved with its shapes.
 
     @property
     def offloaded(self) -> int:
@@ -179,6 +181,10 @@ class Offload(Report):
         for target in self.target.devices:
             if idle := idle_entries(self.graph, (*target.deny, *(target.allow or ()))):
                 notes.append(f"No node matches the listed {listed(map(repr, idle))}.")
+            if target.toolchain == "tidl" and (fault := deny_list_fault(self.graph, target)):
+                notes.append(fault)
+        if self._body is self.graph.main:
+            notes += self._shape_notes
         if self.uncapped > len(self.subgraphs):
             notes.append(f"Without the limit there would be {self.uncapped} subgraphs.")
         return notes + [f"Inside {scope}: {inner.summary}." for scope, inner in self.nested.items()]
@@ -190,6 +196,23 @@ class Offload(Report):
             for target in self.target.devices
             if self.graph.opset > (newest := target.limits.get("opset", self.graph.opset))
         ]
+
+    @property
+    def _shape_notes(self) -> list[str]:
+        notes, is_tidl = [], any(target.toolchain == "tidl" for target in self.target.devices)
+        if is_tidl and not self.is_fitted and (lacking := undeclared_tensors(self.graph)):
+            notes.append(
+                f"The file lacks the shapes of {counted(len(lacking), 'tensor')} in value_info, "
+                "and TIDL refuses a node without them. Save the result of fit() or `surgery fit`, "
+                "which adds them even if nothing falls back."
+            )
+        if (is_tidl or self.is_fitted) and (unknown := uninferred_tensors(self.graph)):
+            notes.append(
+                f"The shapes of {listed((repr(tensor.name) for tensor in unknown), 3)} cannot be "
+                f"inferred, so the file lacks them. If they are fixed, begin with "
+                f"declare({unknown[0].name!r}, dtype=..., shape=...)."
+            )
+        return notes
 
     @property
     def complete(self) -> bool:

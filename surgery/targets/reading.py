@@ -45,7 +45,7 @@ _KEYS |= {
     *_OPERATOR_LISTS,
 }
 _LIMITS = ("opset", "subgraphs", "subgraph_nodes", "subgraph_inputs", "subgraph_outputs")
-_QUANTIZATION: dict[str, Any] = {"bits": [], "imports_qdq_bits": []}
+_QUANTIZATION: dict[str, Any] = {"bits": [], "imports_qdq_bits": [], "symmetric_chips": []}
 _QUANTIZATION |= dict.fromkeys(["symmetric", "per_channel", "power_of_two"], False)
 
 
@@ -65,8 +65,7 @@ def builtin_profile(name: str) -> Target:
 
 def read_profile(path: Path, descendants: tuple[Path, ...] = ()) -> Target:
     table = ProfileTable(_parsed(path), path)
-    if table.data.get("format") != FORMAT:
-        table.fail("format", f"must be {FORMAT}. A higher one needs a newer surgery.")
+    _check_format(table)
     table.allow_only(_KEYS)
     base = _base(table, descendants)
     inherited = {*base.rules, *base.patterns}
@@ -83,6 +82,8 @@ def read_profile(path: Path, descendants: tuple[Path, ...] = ()) -> Target:
     limits, scheme, chips = map(table.table, ("limits", "quantization", "chips"))
     limits.allow_only(_LIMITS)
     scheme.allow_only(_QUANTIZATION)
+    if "symmetric_chips" in scheme.data:
+        scheme.data["symmetric_chips"] = [chip.lower() for chip in scheme.texts("symmetric_chips")]
     for name in (name for name in limits.data if limits.get(name, 0) < 1):
         limits.fail(name, "must be 1 or more.")
     fields: dict[str, Any] = {
@@ -92,7 +93,7 @@ def read_profile(path: Path, descendants: tuple[Path, ...] = ()) -> Target:
     return dataclasses.replace(
         base,
         name=path.stem,
-        source=str(path),
+        source=str(path.absolute()),
         title=table.get("title", path.stem),
         sources=tuple(table.texts("sources")) or base.sources,
         accepts=accepts,
@@ -124,6 +125,20 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise TargetError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
         raise TargetError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+def _check_format(table: ProfileTable) -> None:
+    line, given = f"`format = {FORMAT}`", table.data.get("format")
+    if not table.data:
+        raise TargetError(f"{table.path} is empty. A profile needs {line} and `accepts`.")
+    if given is None:
+        table.fail("format", f"is missing. Make {line} the first line, above any [table].")
+    if isinstance(given, str):
+        table.fail("format", f"must be a number, not the text {given!r}. Write {line}.")
+    if isinstance(given, int) and given > FORMAT:
+        table.fail("format", f"is {given}, which needs a newer surgery. This one reads {line}.")
+    if given != FORMAT:
+        table.fail("format", f"must be {FORMAT}, not {given!r}.")
 
 
 def _base(table: ProfileTable, descendants: tuple[Path, ...]) -> Target:

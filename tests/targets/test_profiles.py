@@ -54,7 +54,11 @@ def test_a_pattern_is_taken_only_whole(profile):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('accepts = ["Conv"]', "`format` must be 1"),
+        ("# To do.", "is empty"),
+        ('accepts = ["Conv"]', "`format` is missing"),
+        ('format = "1"', "`format` must be a number, not the text '1'"),
+        ("format = 0", "`format` must be 1, not 0"),
+        ("format = 2", "`format` is 2, which needs a newer surgery"),
         ("format = 1", "`accepts` must list"),
         ("format = 1\naccepts = [Conv]", "not valid TOML.*line 2"),
         ('format = 1\naccepts = ["conv"]', "`accepts` lists 'conv'.*Did you mean 'Conv'"),

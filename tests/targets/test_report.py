@@ -39,7 +39,9 @@ def test_a_predicted_saving_is_what_the_fix_gives(fashion):
 
 
 def test_a_newer_opset_than_the_target_reads_is_pointed_out(tiny):
-    assert tiny.to_opset(20).offload().notes == ["tidl-9.2 reads up to opset 18: use to_opset(18)."]
+    assert (
+        tiny.to_opset(20).offload().notes[0] == "tidl-9.2 reads up to opset 18: use to_opset(18)."
+    )
 
 
 def test_one_call_compares_every_target(fashion):

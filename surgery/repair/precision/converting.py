@@ -22,13 +22,14 @@ from surgery.graph.structure import Graph, Node
 from surgery.repair.approximating import Allowance
 from surgery.repair.precision import floats, ranking
 from surgery.repair.precision.calibrating import WHOLE, candidate_ranges
-from surgery.repair.precision.integers import Quantizer, Scheme
+from surgery.repair.precision.integers import Quantizer
 from surgery.rules import pruning
 from surgery.targets.choosing import required
 from surgery.targets.lists import compiler_name
 from surgery.targets.offload import offload_of
+from surgery.targets.scheme import Scheme
 from surgery.targets.target import Target
-from surgery.targets.tidl_options import listable, tidl_options
+from surgery.targets.tidl_precision import precision_options, scheme_fault
 from surgery.wording import counted, listed, tallied
 
 PRECISIONS = ("fp16", "bf16", "int8", "int16")
@@ -45,18 +46,12 @@ class Conversion(Report):
     target: Target | None
     higher: list[NodeView] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    scheme: Scheme | None = None  # None for a float format.
+    wide_tensors: frozenset[int] = frozenset()  # The ids of the results of `higher`.
 
     def tidl_options(self) -> dict[str, Any]:
-        """Return TIDL's settings for the float model, with the same layers at 16 bits."""
-        options, index = tidl_options(self.source, required(self.target)), index_of(self.source)
-        nodes = [index.nodes[node.id] for node in self.higher if node.id in index.nodes]
-        weighted = [node for node in nodes if any(map(index.constant, node.reads[1:2]))]
-        for key, some in (("output_feature", nodes), ("params", weighted)):
-            names = [listable(node.writes[0].name) for node in some]
-            options["provider_options"][f"advanced_options:{key}_16bit_names_list"] = ",".join(
-                names
-            )
-        return options
+        """Return the settings with which TIDL quantises the float model as was measured here."""
+        return precision_options(self.source, required(self.target), self.scheme, self.wide_tensors)
 
     def __str__(self) -> str:
         return "\n  ".join([self.title, *self.notes])
@@ -133,6 +128,7 @@ class Converter:
         if stored := pruning.without_dead_code(self._version.graph, lambda node: True):
             self._then(stored.edited)  # The quantiser takes a Constant node for an activation.
         self._report.title += f" ({scheme})"
+        self._report.scheme = scheme
         tried = {
             name: Quantizer(self._version.graph, ranges, scheme, self._target)
             for name, ranges in candidate_ranges(self._version, self._sampled).items()
@@ -169,25 +165,27 @@ class Converter:
             notes += [f"{tallied(node.op for node in nodes)} stay in float, as {why}."] * bool(
                 nodes
             )
-        widths = {int(self._precision[3:]), *[16] * bool(higher)}
+        widths = {int(self._precision[3:]), 16} if higher else {int(self._precision[3:])}
         for device in self._target.devices if self._target else ():
-            readable = device.quantization.get(
-                "imports_qdq_bits", widths if device.compiler else ()
-            )
-            if not widths <= set(readable) or not (
-                device.compiler or "DequantizeLinear" in device.accepts
-            ):
-                takes = (
-                    f"only {listed(readable)}-bit QDQ"
-                    if readable and not widths <= set(readable)
-                    else "no QDQ nodes that its profile lists"
-                )
-                notes.append(
-                    f"{device.name} cannot import this model, as it takes {takes}. Deploy the "
-                    f"float model{', with report.tidl_options()' * (device.toolchain == 'tidl')}."
-                )
+            notes += self._deployment_notes(device, widths)
         self._recheck_offload()
         return self._finished(higher)
+
+    def _deployment_notes(self, device: Target, widths: set[int]) -> list[str]:
+        """Say if a device cannot import the result, or cannot quantise in this scheme itself."""
+        assert self._report.scheme
+        is_tidl = device.toolchain == "tidl"
+        fault = scheme_fault(device, self._report.scheme) if is_tidl else ""
+        readable = device.quantization.get("imports_qdq_bits", widths if device.compiler else ())
+        if readable and not widths <= set(readable):
+            takes = f"only {listed(readable)}-bit QDQ"
+        elif not readable or not (device.compiler or "DequantizeLinear" in device.accepts):
+            takes = "no QDQ nodes that its profile lists"
+        else:
+            return [fault] if fault else []
+        options = ", with report.tidl_options()" if is_tidl else ""
+        advice = fault or f"Deploy the float model{options}."
+        return [f"{device.name} cannot import this model, as it takes {takes}. {advice}"]
 
     def _within(self, allowance: Allowance, quantizer: Quantizer, given: list[Node]) -> list[Node]:
         """Return the fewest of the most harmful nodes that, at 16 bits, meet the budget."""
@@ -218,6 +216,7 @@ class Converter:
     def _finished(self, higher: Collection[Node]) -> tuple[Version, Conversion]:
         report, nodes = self._report, index_of(self._version.graph).nodes
         raised = {node.id for node in higher}
+        report.wide_tensors = frozenset(tensor.id for node in higher for tensor in node.writes)
         report.higher = [NodeView(self._version.graph, n) for n in nodes.values() if n.id in raised]
         if higher and self._precision == "int8":
             report.notes.insert(

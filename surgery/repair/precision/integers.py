@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,28 +20,11 @@ from surgery.repair.precision.calibrating import is_bounded
 from surgery.repair.precision.floats import FULL, HALF, Ranges
 from surgery.targets.offload import offload_of
 from surgery.targets.placing import judges_of
+from surgery.targets.scheme import Scheme
 from surgery.targets.target import Target
 
 _NEVER = {"Cast", "Constant", "ConstantOfShape", "If", "Loop", "Scan", "Shape", "Size"}
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-
-
-class Scheme(NamedTuple):
-    """Weights are always symmetric."""
-
-    bits: int
-    symmetric: bool = False
-    per_channel: bool = True
-    power_of_two: bool = False
-
-    def __str__(self) -> str:
-        kinds = [
-            "symmetric" if self.symmetric else "asymmetric",
-            "power-of-two scales" * self.power_of_two,
-        ]
-        return ", ".join(
-            filter(None, [*kinds, f"weights per {'channel' if self.per_channel else 'tensor'}"])
-        )
 
 
 class Quantizer:
