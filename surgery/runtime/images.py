@@ -1,22 +1,26 @@
 """A folder of pictures as samples, decoded only when they are run."""
 
 import dataclasses
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from onnx import TensorProto
-from PIL import Image, ImageOps
 
 from surgery.errors import SampleError
 from surgery.graph.types import Array, Channels
-from surgery.runtime.labels import IMAGE_SUFFIXES, find_labels
+from surgery.runtime.labels import find_labels
+from surgery.runtime.picture_files import picture_paths
+from surgery.runtime.pixels import read_pixels, resized
 from surgery.runtime.samples import Inputs, Samples
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CROP = 0.875
+_MOST_PIXELS = 1 << 26  # 8,192 squared, which is 800 MB as float32 colour.
 
 
 def images(
@@ -25,18 +29,20 @@ def images(
     *,
     mean: Channels | None = None,
     std: Channels | None = None,
-    crop: float | None = 0.875,
+    crop: float | None = _CROP,
     layout: Literal["NCHW", "NHWC"] | None = None,
     bgr: bool = False,
     labels: str | os.PathLike[str] | Sequence[int] | Literal[False] | None = None,
     classes: Sequence[str] | None = None,
+    max_value: float | None = None,
 ) -> Samples:
     """Return the pictures in and below a folder, in name order, with their labels.
 
     Each is resized, cut to the central `crop` of its short side (None stretches it instead),
     divided by 255 and normalised by `mean` and `std`: ImageNet's by default, or 0 and 1 for grey
     models. A uint8 input gets the pixels as they are. `size` (height, width) and `layout` come
-    from the model where it fixes them.
+    from the model where it fixes them. `max_value` is the value of white in pictures of more than
+    8 bits, such as 4095 for a 12-bit camera.
 
     Labels come from `labels` (a CSV file, or numbers), else from labels.csv in the folder, else
     from the sub-folders. `classes` lists the class names in the model's order.
@@ -44,24 +50,25 @@ def images(
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise SampleError(f"There is no folder {root.absolute()}. Check the path.")
-    found = (path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    visible = (p for p in found if not any(n.startswith(".") for n in p.relative_to(root).parts))
-    paths = sorted(path.absolute() for path in visible)
-    if not paths:
-        raise SampleError(f"{root} holds no pictures ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+    paths = picture_paths(root.absolute())
     if crop is not None and not 0 < crop <= 1:
         raise SampleError(f"crop is the share of the short side to keep, from 0 to 1, not {crop}.")
     if mean is not None and np.max(mean) > 1:
         raise SampleError(f"mean applies after dividing by 255, so divide {mean} and std by 255.")
-    pair = (size, size) if isinstance(size, int) else size
+    if max_value is not None and not 0 < max_value < math.inf:
+        raise SampleError(f"max_value is the value of white, such as 4095, not {max_value}.")
+    pair = None if size is None else _checked_size(size)
     numbers, class_count = find_labels(root.absolute(), paths, labels, classes)
-    samples = Samples(_Pictures(paths, pair, mean, std, crop, layout, bgr), numbers)
+    # Labels that were given belong to these very pictures, so no other folder can have them.
+    labelling = {"classes": classes} if labels is None else {"labels": False}
+    pictures = Pictures(paths, pair, mean, std, crop, layout, bgr, max_value, labelling)
+    samples = Samples(pictures, numbers)
     samples.class_count = class_count
     return samples
 
 
 @dataclass(frozen=True)
-class _Pictures:
+class Pictures:
     paths: list[Path]
     size: tuple[int, int] | None
     mean: Channels | None
@@ -69,6 +76,8 @@ class _Pictures:
     crop: float | None
     layout: str | None
     bgr: bool
+    max_value: float | None
+    labelling: Mapping[str, Any]
     grey: bool = False
     raw: bool = False
 
@@ -78,7 +87,19 @@ class _Pictures:
     def __getitem__(self, key: int) -> Any:
         return self._prepared(self._decoded(self.paths[key]))
 
-    def suited_to(self, inputs: Inputs) -> "_Pictures":
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `images()` that read another folder in the same way, defaults aside."""
+        names = ("size", "mean", "std", "layout", "max_value")
+        given = {**{name: getattr(self, name) for name in names}, **self.labelling}
+        settings = {name: value for name, value in given.items() if value is not None}
+        if self.crop != _CROP:
+            settings["crop"] = self.crop
+        if self.bgr:
+            settings["bgr"] = True
+        return settings
+
+    def suited_to(self, inputs: Inputs) -> "Pictures":
         """Take whatever the user left open from the model's input."""
         kind = next(iter(inputs.values())) if len(inputs) == 1 else None
         if kind is None or kind.shape is None or len(kind.shape) != 4:
@@ -86,31 +107,32 @@ class _Pictures:
         channels_last = kind.shape[3] in (1, 3) and kind.shape[1] not in (1, 3)
         layout = self.layout or ("NHWC" if channels_last else "NCHW")
         height, width, channels = (kind.shape[layout.index(axis)] for axis in "HWC")
-        fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        size = self.size
+        if size is None and isinstance(height, int) and isinstance(width, int):
+            size = _checked_size((height, width))
         raw = kind.dtype == TensorProto.UINT8
-        return dataclasses.replace(
-            self, size=self.size or fixed, layout=layout, grey=channels == 1, raw=raw
-        )
+        return dataclasses.replace(self, size=size, layout=layout, grey=channels == 1, raw=raw)
 
     def _decoded(self, path: Path) -> Array:
         if self.size is None:
             raise SampleError("No model fixes the size of these pictures. Pass images(..., size=).")
-        try:
-            with Image.open(path) as stored:
-                picture = ImageOps.exif_transpose(stored).convert("L" if self.grey else "RGB")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise SampleError(f"Cannot read {path} ({error}). Remove or replace it.") from error
-        height, width = self.size
+        pixels, (height, width) = read_pixels(path, self.grey, self.max_value), self.size
         if self.crop is None:
-            return _resized(picture, (width, height))
-        scale = max(width / picture.width, height / picture.height) / self.crop
-        resized = (round(picture.width * scale), round(picture.height * scale))
-        pixels = _resized(picture, resized)
-        top, left = (resized[1] - height) // 2, (resized[0] - width) // 2
-        return pixels[top : top + height, left : left + width]
+            return resized(pixels, height, width)
+        scale = max(height / pixels.shape[0], width / pixels.shape[1]) / self.crop
+        rows, columns = (round(side * scale) for side in pixels.shape[:2])
+        if rows * columns > _MOST_PIXELS:
+            raise SampleError(
+                f"{path} would be {rows:,} x {columns:,} pixels before it is cropped, which is too "
+                "large. Remove it, or keep more of it with crop=."
+            )
+        top, left = (rows - height) // 2, (columns - width) // 2
+        return resized(pixels, rows, columns)[top : top + height, left : left + width]
 
     def _prepared(self, pixels: Array) -> Array:
-        if not self.raw:
+        if self.raw:
+            pixels = pixels.round().astype(np.uint8)
+        else:
             mean, std = (0, 1) if self.grey else (IMAGENET_MEAN, IMAGENET_STD)
             mean_array = np.asarray(mean if self.mean is None else self.mean, np.float32)
             std_array = np.asarray(std if self.std is None else self.std, np.float32)
@@ -123,5 +145,17 @@ class _Pictures:
         ]
 
 
-def _resized(picture: Image.Image, size: tuple[int, int]) -> Array:
-    return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
+def _checked_size(size: Any) -> tuple[int, int]:
+    sides = [size, size] if np.ndim(size) == 0 else list(size)
+    if len(sides) != 2 or not all(
+        isinstance(side, int | np.integer) and side > 0 for side in sides
+    ):
+        raise SampleError(f"size= is a whole number of pixels, or a height and width, not {size}.")
+    height, width = map(int, sides)
+    if height * width > _MOST_PIXELS:
+        raise SampleError(
+            f"Pictures of {height:,} x {width:,} pixels are too large; the limit is "
+            f"{_MOST_PIXELS:,} pixels. Choose a smaller size=, or shrink the model's input with "
+            "fix_shapes()."
+        )
+    return height, width

@@ -10,9 +10,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple
 
 from surgery.errors import SampleError
+from surgery.runtime.picture_files import composed
 from surgery.wording import listed
 
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _SEPARATORS = ",;\t| "
 _LABEL_HEADINGS = re.compile(r"(label|class|target|category|y)s?( ?(id|index|idx|number))?")
 _NUMBER = re.compile(
@@ -37,12 +37,13 @@ def find_labels(
         return Labels(None)
     if given is not None and not isinstance(given, str | os.PathLike):
         return Labels(given)
+    classes = classes and [composed(str(name)) for name in classes]
     beside = (path for path in root.iterdir() if path.name.lower() == "labels.csv")
     table = next(beside, None) if given is None else Path(given).expanduser()
     if table is not None:
         table = table if table.exists() else root / table
         return Labels(_read_table(table, root, paths, classes))
-    folders = [path.relative_to(root).parts[0] for path in paths if path.parent != root]
+    folders = [composed(path.relative_to(root).parts[0]) for path in paths if path.parent != root]
     names = sorted(set(folders))
     numbered = all(name.isdecimal() for name in names)
     if len(folders) < len(paths) or (len(names) < 2 and not classes and not numbered):
@@ -77,7 +78,7 @@ def _read_table(
     spellings = _spellings(root, paths)
 
     def picture(cell: str) -> Path | None:
-        parts = PureWindowsPath(cell.casefold()).parts
+        parts = PureWindowsPath(_folded(cell)).parts
         tails = ("/".join(parts[start:]) for start in range(len(parts)))
         return next((spellings[tail] for tail in tails if tail in spellings), None)
 
@@ -115,7 +116,7 @@ def _read_table(
 def _readings(table: Path) -> list[list[_Row]]:
     """Read the file once with each separator."""
     try:
-        text = table.read_text(encoding="utf-8-sig")
+        text = composed(table.read_text(encoding="utf-8-sig"))
         readers = [
             csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             for separator in _SEPARATORS
@@ -136,10 +137,14 @@ def _readings(table: Path) -> list[list[_Row]]:
 
 def _spellings(root: Path, paths: list[Path]) -> dict[str, Path]:
     """Map each way to write a picture's name to it, unless it would mean two pictures."""
-    full = {path.relative_to(root).as_posix().casefold(): path for path in paths}
-    short = [(name.casefold(), path) for path in paths for name in (path.name, path.stem)]
+    full = {_folded(path.relative_to(root).as_posix()): path for path in paths}
+    short = [(_folded(name), path) for path in paths for name in (path.name, path.stem)]
     counts = Counter(name for name, _ in short)
     return {name: path for name, path in short if counts[name] == 1} | full
+
+
+def _folded(name: str) -> str:
+    return composed(name).casefold()
 
 
 def _label_column(table: Path, headings: list[_Row], rows: list[_Row], file_column: int) -> int:
