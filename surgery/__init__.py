@@ -12,16 +12,20 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from surgery.api import *  # noqa: F403
+    from surgery.cli.replay import Replay as Replay
+    from surgery.cli.replay import run_script as run_script
     from surgery.workbench import *  # noqa: F403
 
-_WIDGETS = ["CompareView", "DriftView", "GraphView", "Workbench"]
+# The public names that `api` cannot hold, as their modules are built on it.
+_ABOVE_API = dict.fromkeys(["CompareView", "DriftView", "GraphView", "Workbench"], "workbench")
+_ABOVE_API |= dict.fromkeys(["Replay", "run_script"], "cli.replay")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _WIDGETS:
-        return getattr(importlib.import_module("surgery.workbench"), name)
+    if name in _ABOVE_API:
+        return getattr(importlib.import_module(f"surgery.{_ABOVE_API[name]}"), name)
     if name == "__all__":
-        return [*importlib.import_module("surgery.api").__all__, *_WIDGETS]
+        return [*importlib.import_module("surgery.api").__all__, *_ABOVE_API]
     if not name.startswith("_") and name.isidentifier():
         if importlib.util.find_spec(f"surgery.{name}"):
             return importlib.import_module(f"surgery.{name}")

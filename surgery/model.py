@@ -1,7 +1,6 @@
 """`Model`: one immutable version of a graph, with the target and samples that travel with it."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,15 +24,16 @@ from surgery.graph.declarations import with_shapes
 from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
 from surgery.graph.problems import problems_of
-from surgery.graph.saving import fingerprint, save_graph, to_proto
+from surgery.graph.saving import save_graph, to_proto
 from surgery.graph.structure import Graph
 from surgery.model_accuracy import AccuracyEdits
 from surgery.model_edits import as_names
 from surgery.model_repairs import Rules
-from surgery.recorded import recorded, target_call
+from surgery.recorded import recorded
+from surgery.runtime.origins import origin_of
 from surgery.runtime.samples import Samples, as_samples
-from surgery.scripting.recording import Call, Verbatim
-from surgery.scripting.script import Recorded, write_script
+from surgery.scripting.recording import SUBJECT, Call, Elsewhere, Verbatim, target_call
+from surgery.scripting.script import write_script
 from surgery.selection import Conditions, Selection
 from surgery.split import Split, split
 from surgery.targets.choosing import TargetLike, find_provider, find_target, required
@@ -196,19 +196,10 @@ class Model(AccuracyEdits):
     def to_script(self) -> str:
         """Return Python that repeats this history on another model, such as a retrained one.
 
-        An edit that cannot be written out gives a warning, and a line that raises in its place.
+        It carries the target of each edit, and takes samples as `--samples` or `edit(model,
+        samples)`. An edit that cannot be written out gives a warning, and a line that raises.
         """
-
-        def repeats(made: Model, edit: Callable[[Any], Any]) -> bool:
-            return fingerprint(edit(made._parent)._graph) == fingerprint(made._graph)
-
-        model, steps = self, []
-        while model._parent and model._call:
-            steps.append(
-                Recorded(model._description, model._call, functools.partial(repeats, model))
-            )
-            model = model._parent
-        return write_script(steps[::-1])
+        return write_script(self, origin_of)
 
     # Reports
 
@@ -364,7 +355,10 @@ class Model(AccuracyEdits):
 
     def _expression(self, subject: Any) -> Verbatim | None:
         edited = subject if isinstance(subject, Model) else subject.model
-        return Verbatim("model") if edited._version is self._version else None
+        return SUBJECT if edited._version is self._version else None
+
+    def _elsewhere(self) -> Elsewhere:
+        return Elsewhere(self)
 
     def _made_by(self, call: Call) -> Self:
         is_fit = call.method == "fit"

@@ -17,8 +17,8 @@ from surgery.graph.index import Index, index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Node, Tensor
 from surgery.graph.types import Dim
-from surgery.recorded import recorded, target_call
-from surgery.scripting.recording import Call
+from surgery.recorded import recorded
+from surgery.scripting.recording import Call, Elsewhere, target_call
 from surgery.selection_edits import SelectionEdits
 from surgery.views.markup import Markup
 from surgery.views.selection import selection_html, selection_text
@@ -213,6 +213,9 @@ class Selection(SelectionEdits):
 
     def _expression(self, subject: Any) -> Call | None:
         return self._call if self.model._expression(subject) else None
+
+    def _elsewhere(self) -> Elsewhere | None:
+        return Elsewhere(self.model, self._call) if self._call else None
 
     def _made_by(self, call: Call) -> Self:
         if self._needs_target and self.model.target:

@@ -33,7 +33,7 @@ def command_parser() -> argparse.ArgumentParser:
     fit.add_argument("--keep", action="append", metavar="NAME", help="a node or tensor to leave")
     _add_budget(fit, "allow approximate rules")
     fit.add_argument("--heal", action="store_true", help="refit the weights to meet that budget")
-    _add_samples(fit)
+    add_samples(fit)
     _add_reports(fit)
 
     compare = command("compare", "Measure how far one model's numbers are from another's.")
@@ -42,7 +42,7 @@ def command_parser() -> argparse.ArgumentParser:
     _add_budget(compare, "pass")
     compare.add_argument("--layers", action="store_true", help="also compare every inner tensor")
     compare.add_argument("--provider", metavar="T", help="run B on a real compiler, as qnn-htp")
-    _add_samples(compare)
+    add_samples(compare)
     _add_reports(compare)
 
     _add_reports(command("targets", "List the built-in targets."), html=False)
@@ -87,10 +87,10 @@ def _add_budget(parser: argparse.ArgumentParser, effect: str) -> None:
     add("--min-agreement", type=float, metavar="X", help=f"{effect} down to this top-1 agreement")
 
 
-def _add_samples(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "samples", "Without them, synthetic ones are used."
-    ).add_argument
+def add_samples(
+    parser: argparse.ArgumentParser, remark: str = "Without them, synthetic ones are used."
+) -> None:
+    add = parser.add_argument_group("samples", remark).add_argument
     add(
         "--samples", type=Path, metavar="S", help=".npy, .npz, or a folder of pictures or test data"
     )
@@ -98,6 +98,7 @@ def _add_samples(parser: argparse.ArgumentParser) -> None:
     add("--size", type=_whole_numbers, metavar="H,W", help="for pictures, if the model's is free")
     add("--mean", type=_numbers, metavar="R,G,B", help="for pictures; by default ImageNet's")
     add("--std", type=_numbers, metavar="R,G,B", help="likewise")
+    add("--max-value", type=float, metavar="X", help="white, in pictures of more than 8 bits")
 
 
 def _add_reports(parser: argparse.ArgumentParser, html: bool = True) -> None:

@@ -5,19 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from surgery.api import Model, Samples, SurgeryError, images, load, target, target_names
+from surgery.api import Model, Samples, SurgeryError, load, target, target_names
 from surgery.cli import tables
+from surgery.cli.sample_files import require_spared, samples_of
 from surgery.drift.report import Drift
 from surgery.graph.problems import fatal_fault
 from surgery.repair.approximating import Allowance
 from surgery.repair.report import Rewriting
-from surgery.runtime.sources import holds_test_data
 from surgery.targets.choosing import describe_target
 from surgery.targets.offload import Offload
 from surgery.views.markup import Markup, page
 from surgery.wording import columns
-
-_PICTURE_OPTIONS = ("labels", "size", "mean", "std")
 
 
 class Outcome(NamedTuple):
@@ -50,10 +48,8 @@ def _check(given: Namespace) -> Outcome:
 
 
 def _fit(given: Namespace) -> Outcome:
-    for name in ("samples", "labels", "target"):
-        if (read := vars(given)[name]) and Path(read).resolve() == given.output.resolve():
-            raise SurgeryError(f"Saving to {read} would destroy the {name}. Choose another -o.")
-    model = _loaded(given).using(samples=_samples(given))
+    require_spared(given, "samples", "labels", "target")
+    model = _loaded(given).using(samples=samples_of(given))
     fitted = model.fit(
         shapes=_sizes(given, model),
         keep=given.keep,
@@ -72,7 +68,11 @@ def _fit(given: Namespace) -> Outcome:
 
 
 def _compare(given: Namespace) -> Outcome:
-    before, after, samples = _valid(load(given.before)), _valid(load(given.after)), _samples(given)
+    before, after, samples = (
+        _valid(load(given.before)),
+        _valid(load(given.after)),
+        samples_of(given),
+    )
     allowance = Allowance(given.min_agreement, given.tolerance)
     allowance.require_in_range()
     drift = after.drift(samples, against=before, provider=given.provider)
@@ -115,21 +115,6 @@ def _sizes(given: Namespace, model: Model) -> dict[str, Any]:
     """One number is a shape for an input, and a size for a dim."""
     inputs = {port.name for port in model.inputs}
     return {name: dims if name in inputs or dims[1:] else dims[0] for name, dims in given.shapes}
-
-
-def _samples(given: Namespace) -> Samples | None:
-    options = {name: vars(given)[name] for name in _PICTURE_OPTIONS if vars(given)[name]}
-    if given.samples and is_pictures(given.samples):
-        if size := options.get("size"):
-            options["size"] = size[0] if len(size) == 1 else tuple(size)
-        return images(given.samples, **options)
-    if options:
-        raise SurgeryError(f"--{next(iter(options))} needs a folder of pictures as --samples.")
-    return given.samples and Samples(given.samples)
-
-
-def is_pictures(path: Path) -> bool:
-    return path.is_dir() and not holds_test_data(path)
 
 
 def _is_taken(offload: Offload, given: Namespace) -> bool:

@@ -11,7 +11,7 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from surgery.api import load, sample_model
-from surgery.cli.commands import is_pictures
+from surgery.cli.sample_files import is_pictures
 
 _STEPS = {
     "Edit by point and click. `bench.model` is always the version on show.": (

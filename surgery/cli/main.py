@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from surgery.cli.arguments import command_parser
 from surgery.errors import SurgeryError
@@ -21,12 +21,17 @@ def main(words: Sequence[str] | None = None) -> int:
     given, others = parser.parse_known_args(words)
     if others and given.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return exit_status(lambda: _run(given, others), given)
+
+
+def exit_status(command: Callable[[], int], given: argparse.Namespace) -> int:
+    """Run a command, and turn whatever it raises into a message and a status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_MININTERVAL", "2")  # A log keeps every step of a bar.
     try:
-        return _run(given, others)
+        return command()
     except (SurgeryError, OSError) as error:
         print(_printable(f"surgery: {error}{_options_for(str(error), given)}"), file=sys.stderr)
         return _BAD_INPUT

@@ -60,7 +60,9 @@ def images(
     pair = None if size is None else _checked_size(size)
     numbers, class_count = find_labels(root.absolute(), paths, labels, classes)
     # Labels that were given belong to these very pictures, so no other folder can have them.
-    labelling = {"classes": classes} if labels is None else {"labels": False}
+    labelling = (
+        {"classes": classes and list(map(str, classes))} if labels is None else {"labels": False}
+    )
     pictures = Pictures(paths, pair, mean, std, crop, layout, bgr, max_value, labelling)
     samples = Samples(pictures, numbers)
     samples.class_count = class_count
@@ -91,7 +93,8 @@ class Pictures:
     def settings(self) -> dict[str, Any]:
         """The arguments of `images()` that read another folder in the same way, defaults aside."""
         names = ("size", "mean", "std", "layout", "max_value")
-        given = {**{name: getattr(self, name) for name in names}, **self.labelling}
+        given = {name: np.asarray(getattr(self, name)).tolist() for name in names}
+        given |= self.labelling
         settings = {name: value for name, value in given.items() if value is not None}
         if self.crop != _CROP:
             settings["crop"] = self.crop

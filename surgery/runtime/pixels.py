@@ -42,9 +42,10 @@ def read_pixels(path: Path, grey: bool, max_value: float | None) -> Array:
             values, full_range = _deep_values(path, stored)
             is_negative = _tags(stored).get(PHOTOMETRIC_INTERPRETATION) == _TIFF_WHITE_IS_ZERO
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise SampleError(
-            f"Cannot read {path} ({error}). Remove it, or convert it to PNG or JPEG."
-        ) from error
+        advice = "Remove it, or convert it to PNG or JPEG."
+        if path.suffix.lower() in (".tif", ".tiff"):
+            advice += " Of float and 32-bit TIFFs, Pillow reads only grey ones of 32 bits."
+        raise SampleError(f"Cannot read {path} ({error}). {advice}") from error
     levels = _levels(path, values, full_range, max_value)
     if is_negative:
         levels = 255 - levels

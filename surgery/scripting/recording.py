@@ -9,9 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from surgery.model import Model
+    from surgery.runtime.samples import Samples
+    from surgery.targets.target import Target
 
 # A larger array is kept by reference. If it changes, replaying the script shows that.
 _MOST_BYTES_COPIED = 1 << 26
@@ -52,10 +57,41 @@ class Verbatim:
     source: str
 
 
+SUBJECT = Verbatim("model")  # The model that is being edited.
+
+
+@dataclass(frozen=True, eq=False)
+class Elsewhere:
+    """Another model than the one being edited, or with `call` a selection from it."""
+
+    model: "Model"
+    call: Call | Verbatim = SUBJECT
+
+
+@dataclass(frozen=True, eq=False)
+class GivenSamples:
+    """Samples that were passed to an edit."""
+
+    samples: "Samples"
+
+
+StandIn = Elsewhere | GivenSamples  # What a script refers to, as it cannot spell it out.
+
+
+def target_call(target: "Target") -> Call | Verbatim:
+    """Return the call that makes a target again, with the choices that were made for it."""
+    if target.preferred:
+        return Call(Verbatim("surgery"), "target", ([*map(target_call, target.preferred)],))
+    if not target.choices:
+        return Verbatim(repr(target.source))
+    choices = Recorder(lambda _: None).snapshot(dict(target.choices))
+    return Call(Verbatim("surgery"), "target", (target.source,), choices)
+
+
 class Recorder:
     """`special` says how a script names one of the product's own objects, or returns None."""
 
-    def __init__(self, special: Callable[[Any], "Call | Verbatim | None"]) -> None:
+    def __init__(self, special: Callable[[Any], Call | Verbatim | StandIn | None]) -> None:
         self._special = special
         self._functions: dict[FunctionType, Captured] = {}
 

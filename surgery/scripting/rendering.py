@@ -8,16 +8,26 @@ import linecache
 import math
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import PurePath
 from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from surgery.scripting.recording import Call, Captured, Verbatim, is_importable
+from surgery.scripting.recording import (
+    SUBJECT,
+    Call,
+    Captured,
+    Elsewhere,
+    StandIn,
+    Verbatim,
+    is_importable,
+)
 
 _MOST_ELEMENTS_LISTED = 64
 _OPERATORS = {"__or__": "|", "__and__": "&", "__sub__": "-"}
+_SCRIPT_VARIABLES = re.compile(r"model|replay|version_\d+")
 
 
 class UnrecoverableError(Exception):
@@ -25,15 +35,19 @@ class UnrecoverableError(Exception):
 
 
 class Renderer:
-    """Renders one statement. `preamble` collects the definitions that must come before it."""
+    """Renders one statement. `preamble` collects the definitions that must come before it.
 
-    def __init__(self) -> None:
+    `name_of` gives the variable, or the call, by which a script gets another model or samples.
+    """
+
+    def __init__(self, name_of: Callable[[StandIn], str | Call] | None = None) -> None:
+        self._name_of, self._subject = name_of, SUBJECT.source
         self.imports: set[str] = set()
         self.preamble: list[str] = []
         self._bound: set[str] = set()
 
     def call(self, call: Call) -> str:
-        receiver = "model" if call.receiver is None else self.value(call.receiver)
+        receiver = self._subject if call.receiver is None else self.value(call.receiver)
         if call.method == "__getitem__":
             return f"{receiver}[{self._subscript(call.args[0])}]"
         arguments = [self.value(argument) for argument in call.args]
@@ -47,7 +61,9 @@ class Renderer:
 
     def value(self, value: Any) -> str:
         if isinstance(value, Verbatim):
-            return value.source
+            return self._subject if value == SUBJECT else value.source
+        if isinstance(value, StandIn):
+            return self._stand_in(value)
         if isinstance(value, Call):
             return self.call(value)
         if isinstance(value, Captured):
@@ -79,6 +95,17 @@ class Renderer:
             self.imports.add(f"import {value.__module__}")
             return f"{value.__module__}.{value.__name__}"
         raise UnrecoverableError(f"a {type(value).__name__} cannot be written as source")
+
+    def _stand_in(self, value: StandIn) -> str:
+        if self._name_of is None:
+            raise UnrecoverableError("only a whole script can refer to other models and samples")
+        name = self._name_of(value)
+        source = name if isinstance(name, str) else self.call(name)
+        if not isinstance(value, Elsewhere):
+            return source
+        outer, self._subject = self._subject, source
+        source, self._subject = self.value(value.call), outer
+        return source
 
     def _subscript(self, key: Any) -> str:
         if not isinstance(key, slice):
@@ -139,6 +166,8 @@ class Renderer:
             alias = "" if value.__name__ == name else f" as {name}"
             self.imports.add(f"import {value.__name__}{alias}")
         elif (source := self.value(value)) != name:
+            if _SCRIPT_VARIABLES.fullmatch(name):
+                raise UnrecoverableError(f"it reads {name!r}, a name that the script needs itself")
             self.preamble.append(f"{name} = {source}")
 
 
