@@ -71,6 +71,15 @@ def test_compare_names_the_layer_and_takes_a_budget(cli, fashion):
     assert cli(f"{line} --min-agreement 0.5 --tolerance 1e-3")[0] == 1
 
 
+def test_compare_proves_no_agreement_on_too_few_samples(cli, fashion):
+    fashion.find("Gemm").set(B=lambda weight: weight * 1.001).save("close.onnx")
+    line = "compare model.onnx close.onnx --samples x.npy --min-agreement"
+    status, out, _ = cli(f"{line} 0.99")
+    assert (status, "agreement 100.0%" in out, "at least 100 samples" in out) == (1, True, True)
+    assert cli(f"{line} 0.98")[0] == 0
+    assert cli(f"{line.replace('close', 'model')} 0.99")[0] == 0
+
+
 def test_a_folder_is_pictures_or_test_data(cli, fashion, tmp_path):
     for name in ("photos/3", "data/test_data_set_0"):
         (tmp_path / name).mkdir(parents=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from surgery.api import Model, Samples, SurgeryError, load, target, target_names
+from surgery.api import Model, SurgeryError, load, target, target_names
 from surgery.cli import tables
 from surgery.cli.sample_files import require_spared, samples_of
 from surgery.drift.report import Drift
@@ -68,17 +68,17 @@ def _fit(given: Namespace) -> Outcome:
 
 
 def _compare(given: Namespace) -> Outcome:
-    before, after, samples = (
-        _valid(load(given.before)),
-        _valid(load(given.after)),
-        samples_of(given),
-    )
+    before, after = _valid(load(given.before)), _valid(load(given.after))
+    samples = samples_of(given)
     allowance = Allowance(given.min_agreement, given.tolerance)
     allowance.require_in_range()
+    if given.min_agreement is not None and samples is None:
+        raise SurgeryError("Agreement is measured on real samples. Give --samples.")
     drift = after.drift(samples, against=before, provider=given.provider)
+    is_exact = drift.passed
     if given.tolerance is not None:
         drift = drift.with_tolerance(given.tolerance)
-    passed = drift.passed if given.min_agreement is None else _agrees(drift, allowance, samples)
+    passed = drift.passed if given.min_agreement is None else _agrees(drift, allowance, is_exact)
     layers = given.layers and drift.repeat is not None
 
     reports = [drift, *([drift.layers] if layers else [])]
@@ -121,10 +121,15 @@ def _is_taken(offload: Offload, given: Namespace) -> bool:
     return offload.complete and not (given.strict and offload.uncertain)
 
 
-def _agrees(drift: Drift, allowance: Allowance, samples: Samples | None) -> bool:
-    if samples is None:
-        raise SurgeryError("Agreement is measured on real samples. Give --samples.")
-    return allowance.is_met(drift)
+def _agrees(drift: Drift, allowance: Allowance, is_exact: bool) -> bool:
+    """Say whether the budget is proven. Where the figures alone would say so, note why not."""
+    is_met = allowance.is_met(drift)
+    if is_met and is_exact:
+        return True
+    reason = allowance.lack_of_proof(drift) if is_met else allowance.judged(drift).cause
+    if reason and reason != drift.cause:
+        drift.notes.append(reason)
+    return is_met and not reason
 
 
 def _require_page(path: Path) -> None:

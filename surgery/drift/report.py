@@ -238,6 +238,7 @@ class Drift(Report):
             "cause": self.cause,
             "samples": self.checked,
         }
+        content["notes"] = self.notes
         content["other_sizes"] = [trial.shapes for trial in self.findings.other_sizes]
         content |= {"synthetic": self.synthetic, "agreement": self.agreement, "accuracy": accuracy}
         content["metrics"] = _finite(self.metrics)

@@ -66,7 +66,7 @@ def images(
     pictures = Pictures(paths, pair, mean, std, crop, layout, bgr, max_value, labelling)
     samples = Samples(pictures, numbers)
     samples.class_count = class_count
-    samples.from_pictures = True  # type: ignore[attr-defined]
+    samples.from_pictures = True
     return samples
 
 

@@ -173,3 +173,10 @@ def test_outliers_are_cut_off_only_where_that_helps():
     )
     assert bounded.drift().outputs["y"].max_abs < 0.05
     assert spiky.drift().outputs["y"].max_abs < 3
+
+
+@pytest.mark.parametrize(("count", "passed"), [(9, False), (10, True)])
+def test_an_int8_budget_is_unproven_on_too_few_samples(fashion, count, passed):
+    few = fashion.using(samples=fashion.samples[:count])
+    report = few.to_precision("int8", min_agreement=0.9).report
+    assert (report.passed, "at least 10 samples" in str(report)) == (passed, not passed)

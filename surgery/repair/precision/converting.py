@@ -11,6 +11,7 @@ from surgery.display import Report
 from surgery.drift.aligning import Sampled
 from surgery.drift.comparing import Settings, compare, compare_each
 from surgery.drift.observing import value_ranges
+from surgery.drift.report import Drift
 from surgery.drift.sensitivity import Sensitivity, harm_of
 from surgery.editing.committing import Edited
 from surgery.editing.opsets.converting import to_opset
@@ -39,7 +40,7 @@ _LEAST_OPSET = 13  # For bfloat16, and for scales per channel.
 
 @dataclass(repr=False)
 class Conversion(Report):
-    """`higher` are the nodes that were kept at a higher precision."""
+    """`higher` are the nodes at a higher precision. `passed` is False if a budget is unproven."""
 
     title: str
     source: Graph
@@ -48,6 +49,7 @@ class Conversion(Report):
     notes: list[str] = field(default_factory=list)
     scheme: Scheme | None = None  # None for a float format.
     wide_tensors: frozenset[int] = frozenset()  # The ids of the results of `higher`.
+    passed: bool = True
 
     def tidl_options(self) -> dict[str, Any]:
         """Return the settings with which TIDL quantises the float model as was measured here."""
@@ -191,11 +193,18 @@ class Converter:
         """Return the fewest of the most harmful nodes that, at 16 bits, meet the budget."""
         allowance.require_valid(self._sampled)
 
-        def is_met(higher: list[Node]) -> bool:
+        def drift_with(higher: list[Node]) -> Drift:
             tried = self._after(quantizer.quantized(higher))
-            return allowance.is_met(compare(self._version, tried, Settings(self._sampled)))
+            return compare(self._version, tried, Settings(self._sampled))
 
-        if is_met(given):
+        def is_met(higher: list[Node]) -> bool:
+            return allowance.is_met(drift_with(higher))
+
+        first = drift_with(given)
+        if lack := allowance.lack_of_proof(first):
+            self._report.passed = False
+            self._report.notes.append(lack)
+        if allowance.is_met(first):
             return given
         ranked = [
             s.node._node for s in self.sensitivity(quantizer).sites if s.node._node not in given
