@@ -8,11 +8,15 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 import weakref
 from pathlib import Path
 from typing import Any
+
+from surgery.forks import delaying_forks, new_lock
+from surgery.scratch import ScratchFolder, clear_abandoned, temporary_root
+
+_FOLDER_PREFIX = "surgery-child-"
 
 
 class ChildError(Exception):
@@ -27,10 +31,17 @@ class Child:
     """It works in a temporary folder, and ends with this object."""
 
     def __init__(self, script: Path) -> None:
-        self._lock, self._owner, resources = threading.Lock(), os.getpid(), contextlib.ExitStack()
-        weakref.finalize(self, _close, resources, self._owner)
-        self._log = Path(resources.enter_context(tempfile.TemporaryDirectory())) / "log"
-        with self._log.open("wb") as log:
+        self._lock, resources = new_lock(), contextlib.ExitStack()
+        weakref.finalize(self, _close, resources, os.getpid())
+        clear_abandoned(temporary_root(), _FOLDER_PREFIX)
+        self._folder = ScratchFolder(temporary_root(), _FOLDER_PREFIX)
+        resources.callback(self._folder.remove)
+        # It is read through this handle, as a cleaner of temporary files may remove its name.
+        log_path = self._folder.path / "log"
+        log_path.touch()
+        self._log = resources.enter_context(log_path.open(errors="replace"))
+        # A fork in the meantime would hold the child's ends of the pipes open.
+        with log_path.open("wb") as log, delaying_forks():
             # -P: a file beside the script must not stand in for a library.
             command, pipe = [sys.executable, "-P", str(script)], subprocess.PIPE
             # In a session of its own, it is spared when the user interrupts the kernel.
@@ -39,7 +50,7 @@ class Child:
                 stdin=pipe,
                 stdout=pipe,
                 stderr=log,
-                cwd=self._log.parent,
+                cwd=self._folder.path,
                 start_new_session=True,
             )
         resources.enter_context(contextlib.suppress(BrokenPipeError))
@@ -47,13 +58,15 @@ class Child:
         resources.callback(self._process.kill)
 
     @property
-    def is_alive(self) -> bool:
-        return self._owner == os.getpid() and self._process.poll() is None
+    def is_usable(self) -> bool:
+        """Whether it is this process's own, still runs, and still has its folder."""
+        return self._folder.is_usable and self._process.poll() is None
 
     @property
     def log(self) -> str:
         """What it has written to stderr."""
-        return self._log.read_text(errors="replace")
+        self._log.seek(0)
+        return self._log.read()
 
     def exchange(self, request: object, seconds: float) -> Any:
         process = self._process

@@ -1,11 +1,11 @@
 """Versions, and the one record of each edit that diff, drift, scripts and views all read."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from surgery.forks import new_lock
 from surgery.graph.patches import Patch
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Array
@@ -39,7 +39,7 @@ def followed(tensor_id: int, changes: Iterable[Change]) -> int:
 
 # The graphs of the last two versions that were used stay whole, while those versions live.
 _whole: "weakref.WeakKeyDictionary[Version, Graph]" = weakref.WeakKeyDictionary()
-_using = threading.RLock()
+_using = new_lock()
 _KEPT_WHOLE = 2
 
 

@@ -1,11 +1,11 @@
 """Keeps what is derived from a graph for the last few graphs only, so old versions stay small."""
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from surgery.forks import new_lock
 from surgery.graph.structure import Graph
 
 Result = TypeVar("Result")
@@ -19,7 +19,7 @@ class Recent(Generic[Result]):
         functools.update_wrapper(self, derive)
         self._derive = derive
         self._results: weakref.WeakKeyDictionary[Graph, Result] = weakref.WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __call__(self, graph: Graph) -> Result:
         result = self._results.get(graph)

@@ -7,33 +7,33 @@ and never mapped, because a mapped file that another program truncates kills the
 import atexit
 import contextlib
 import functools
+import io
 import os
-import shutil
 import tempfile
-import threading
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import filelock
 import xxhash
 
 from surgery.errors import LoadError
+from surgery.forks import delaying_forks, new_lock
+from surgery.scratch import ScratchFolder, clear_abandoned, temporary_root
 
 ALIGNMENT = 64
 _CHUNK_BYTES = 1 << 20
 _FOLDER_PREFIX = "surgery-weights-"
-_spilling = threading.Lock()
+_folder: ScratchFolder | None = None
+_folder_lock, _spilling, _seeking = new_lock(), new_lock(), new_lock()
 
 
 class OpenFile:
     """A file held open, so that it stays readable after it is replaced or deleted."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, descriptor: int | None = None) -> None:
         self.path = path
-        self._stream = path.open("rb", buffering=0)
-        self._lock = threading.Lock()
+        self._stream = io.FileIO(path if descriptor is None else descriptor)
         weakref.finalize(self, self._stream.close)
         self._fingerprint = self._stat()
         self.size = self._fingerprint[0]
@@ -43,9 +43,7 @@ class OpenFile:
         return status.st_size, status.st_mtime_ns
 
     def read(self, offset: int, length: int) -> bytes:
-        with self._lock:
-            self._stream.seek(offset)
-            data = self._stream.read(length)
+        data = _read_at(self._stream, offset, length)
         if len(data) != length or self._stat() != self._fingerprint:
             raise LoadError(
                 f"{self.path} was rewritten after the model was loaded, so its weights are gone. "
@@ -54,11 +52,20 @@ class OpenFile:
         return data
 
 
-class PrivateFile(OpenFile):
-    """Our own copy of some weights, which onnxruntime may map. It goes with its last weight."""
+def _read_at(file: io.FileIO, offset: int, length: int) -> bytes:
+    """Read without the file's position, which forked processes share."""
+    if hasattr(os, "pread"):
+        return os.pread(file.fileno(), length, offset)
+    with _seeking:  # Windows has neither pread nor fork.
+        file.seek(offset)
+        return file.read(length)
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+
+class PrivateFile(OpenFile):
+    """Our own copy of some bytes, which onnxruntime may map. It goes with its last blob."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        super().__init__(path, descriptor)
         weakref.finalize(self, self._delete, path, os.getpid())
 
     def _stat(self) -> tuple[int, int]:
@@ -85,6 +92,10 @@ class Blob:
     def __reduce__(self) -> tuple[type["Blob"], tuple[bytes]]:
         return Blob, (self.read(),)
 
+    def part(self, start: int, length: int) -> "Blob":
+        home, offset = self.place
+        return Blob(home, offset + start, length)
+
     def chunks(self) -> Iterator[bytes]:
         home, offset = self.place
         for start in range(offset, offset + self._length, _CHUNK_BYTES):
@@ -107,48 +118,70 @@ class Blob:
 
 
 def make_private(blobs: Iterable[Blob]) -> None:
-    """Move the blobs that are not yet in a private file into one new such file, aligned."""
-    with _spilling:
-        pending = [b for b in dict.fromkeys(blobs) if not isinstance(b.place[0], PrivateFile)]
+    """See that each blob lies, aligned, in a file that is in `private_folder()` now.
+
+    The others are copied into one new file. That includes those whose file a cleaner has removed,
+    and in a forked child those of the parent, which may remove its files at any time.
+    """
+    with delaying_forks(), _spilling:
+        distinct = list(dict.fromkeys(blobs))
+        homes = {home for blob in distinct if isinstance(home := blob.place[0], PrivateFile)}
+        in_place = {id(home) for home in homes if _is_in_private_folder(home.path)}
+        pending = [blob for blob in distinct if id(blob.place[0]) not in in_place]
         if not pending:
             return
-        path = private_folder() / f"{uuid.uuid4().hex}.bin"
-        offsets = []
         try:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            with path.open("wb") as stream:
-                for blob in pending:
-                    stream.write(bytes(-stream.tell() % ALIGNMENT))
-                    offsets.append(stream.tell())
-                    stream.writelines(blob.chunks())
-        except BaseException as error:
-            path.unlink(missing_ok=True)
-            if isinstance(error, OSError):
-                raise LoadError(
-                    f"Cannot keep a copy of the weights in {path.parent}: {error.strerror}. "
-                    "Free some space there, or point TMPDIR at a larger disk."
-                ) from error
-            raise
-        home = PrivateFile(path)
+            home, offsets = write_private((blob.chunks() for blob in pending), ALIGNMENT)
+        except OSError as error:
+            raise _no_room(error) from error
         for blob, offset in zip(pending, offsets, strict=True):
             blob.place = (home, offset)
 
 
-@functools.cache
+def write_private(
+    items: Iterable[Iterable[bytes]], alignment: int = 1
+) -> tuple[PrivateFile, list[int]]:
+    """Write items, each given in pieces, to a new private file. Return it, and their offsets."""
+    path, offsets = private_folder() / f"{uuid.uuid4().hex}.bin", []
+    try:
+        with path.open("x+b") as stream:
+            for pieces in items:
+                stream.write(bytes(-stream.tell() % alignment))
+                offsets.append(stream.tell())
+                stream.writelines(pieces)
+                stream.flush()  # A process that forks for the next item must inherit no buffer.
+            # A cleaner may have removed the name by now.
+            return PrivateFile(path, os.dup(stream.fileno())), offsets
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
 def private_folder() -> Path:
-    """Return this process's folder of weights, and clear those of processes that were killed."""
-    for marker in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/locked"):
-        with contextlib.suppress(OSError), filelock.FileLock(marker.with_name("lock"), timeout=0):
-            shutil.rmtree(marker.parent)
-    folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
-    lock = filelock.FileLock(folder / "lock", thread_local=False)
-    lock.acquire()
-    (folder / "locked").touch()
-    atexit.register(_remove_folder, folder, lock, os.getpid())
-    return folder
+    """Return this process's folder of weights, which is a new one if the last was cleaned away."""
+    global _folder
+    with delaying_forks(), _folder_lock:
+        if _folder is None or not _folder.is_usable:
+            try:
+                _clear_folders_of_ended_processes()
+                _folder = ScratchFolder(temporary_root(), _FOLDER_PREFIX)
+            except OSError as error:
+                raise _no_room(error) from error
+        return _folder.path
 
 
-def _remove_folder(folder: Path, lock: filelock.BaseFileLock, owner: int) -> None:
-    if os.getpid() == owner:
-        lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
+def _is_in_private_folder(path: Path) -> bool:
+    return path.parent == private_folder() and path.exists()
+
+
+def _no_room(error: OSError) -> LoadError:
+    return LoadError(
+        f"Cannot keep a copy of the weights in {tempfile.gettempdir()}: {error.strerror}. "
+        "Free some space there, or point TMPDIR at a larger disk."
+    )
+
+
+@atexit.register  # Workers of multiprocessing end without tidying up.
+def _clear_folders_of_ended_processes() -> None:
+    with contextlib.suppress(OSError):
+        clear_abandoned(Path(tempfile.gettempdir()), _FOLDER_PREFIX)

@@ -5,7 +5,6 @@ sample or an edit can never meet an old result. Graph optimisation is off, which
 independent of where the cuts lie.
 """
 
-import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from surgery.forks import new_lock
 from surgery.graph.lineage import Feed
 from surgery.graph.structure import Tensor
 from surgery.runtime.segments import Segment
@@ -26,7 +26,7 @@ class ValueCache:
     def __init__(self, limit: int) -> None:
         self.limit, self._size = limit, 0
         self._arrays: OrderedDict[Token, np.ndarray[Any, Any]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def get(self, token: Token) -> Any:
         with self._lock:

@@ -1,7 +1,7 @@
 """Talks to a real compiler, which lives in a child process so that its crashes are its own."""
 
 import re
-import tempfile
+import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,10 +29,12 @@ class Compiled:
     def __init__(self, model: bytes, compiler: Compiler) -> None:
         self._name, self._child = compiler.provider, Child(_PROGRAM)
         # The model lies beside its weights, as readers of external data demand.
-        with tempfile.NamedTemporaryFile(dir=private_folder(), suffix=".onnx") as file:
-            file.write(model)
-            file.flush()
-            self.answer = self._exchange({**compiler._asdict(), "model": file.name})
+        path = private_folder() / f"{uuid.uuid4().hex}.onnx"
+        try:
+            path.write_bytes(model)
+            self.answer = self._exchange({**compiler._asdict(), "model": str(path)})
+        finally:
+            path.unlink(missing_ok=True)
         if ignored := re.search(r"Unrecognized soc_model[^\n\x1b]*", self._child.log):
             raise TargetError(f"{self._name} is misconfigured. {ignored[0]} Correct chip=.")
 

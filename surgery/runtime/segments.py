@@ -3,14 +3,15 @@
 Versions of a model share their cuts, and a segment that an edit left alone keeps its session.
 """
 
+import contextlib
 import itertools
-import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from onnx import TensorProto
 
+from surgery.forks import delaying_forks, new_lock
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Feed, Version
@@ -37,13 +38,15 @@ class Segment:
         self.inputs, self.outputs, self.nodes = part.inputs, part.outputs, part.graph.main.nodes
         self.serial = next(_serials)
         self._session: Session | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def run(self, feed: Feed) -> list[Any]:
-        with self._lock:
-            if self._session is None:
-                self._session = Session(self._part, self._provider)
-        return self._session.run(feed)
+        # onnxruntime takes locks that all sessions share. A provider runs in another process.
+        with contextlib.nullcontext() if self._provider else delaying_forks():
+            with self._lock:
+                if self._session is None:
+                    self._session = Session(self._part, self._provider)
+            return self._session.run(feed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Segment, (self._part, self._provider)
@@ -55,7 +58,7 @@ class Workspace:
     def __init__(self, original: Graph) -> None:
         self.cuts = _choose_cuts(original)
         self._segments: dict[Hashable, Segment] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def segment(self, graph: Graph, outputs: list[Tensor], given: set[Tensor]) -> Segment:
         index, analysis = index_of(graph), analysis_of(graph)

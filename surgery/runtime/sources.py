@@ -2,11 +2,8 @@
 
 import pickle
 import re
-import tempfile
-import threading
-import weakref
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from surgery.errors import SampleError
+from surgery.graph.storage import Blob, write_private
 from surgery.graph.types import Array
 
 _SET, _INPUT = r"test_data_set_(\d+)", r"input_(\d+)\.pb"
@@ -77,29 +75,32 @@ class Spool:
     """Holds a stream in a temporary file, so that every check meets the same samples."""
 
     def __init__(self, stream: Iterable[Any]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
-        self._offsets: list[int] = []
         self.labels: list[Array] = []
-        is_loader = bool(getattr(stream, "batch_size", None))
-        for data, label in (one for item in stream for one in _samples_in(item, is_loader)):
+        file, starts = write_private([pickled] for pickled in self._pickled(stream))
+        self._bytes, self._bounds = Blob(file), [*starts, file.size]
+
+    def _pickled(self, stream: Iterable[Any]) -> Iterator[bytes]:
+        """Yield each sample's bytes, and keep its labels."""
+        is_loader, size = bool(getattr(stream, "batch_size", None)), 0
+        samples = (one for item in stream for one in _samples_in(item, is_loader))
+        for count, (data, label) in enumerate(samples):
             self.labels += label
-            if len(self._offsets) == _MOST_STREAMED or self._file.tell() > _MOST_STREAMED_BYTES:
+            if count == _MOST_STREAMED or size > _MOST_STREAMED_BYTES:
                 raise SampleError(
                     f"The samples go on past {_MOST_STREAMED:,} items or "
                     f"{_MOST_STREAMED_BYTES >> 30} GB. Take some with itertools.islice."
                 )
-            self._offsets.append(self._file.tell())
-            pickle.dump(data, self._file, pickle.HIGHEST_PROTOCOL)
+            pickled = pickle.dumps(data, pickle.HIGHEST_PROTOCOL)
+            size += len(pickled)
+            yield pickled
 
     def __len__(self) -> int:
-        return len(self._offsets)
+        return len(self._bounds) - 1
 
     def __getitem__(self, key: int) -> Any:
-        with self._lock:
-            self._file.seek(self._offsets[key])
-            return pickle.load(self._file)
+        at = range(len(self))[key]
+        start, end = self._bounds[at : at + 2]
+        return pickle.loads(self._bytes.part(start, end - start).read())
 
 
 def _samples_in(item: Any, is_batch: bool) -> list[tuple[Any, list[Array]]]:
