@@ -12,7 +12,7 @@ from surgery.editing.extracting import extract_tensors
 from surgery.errors import TargetError
 from surgery.graph.lineage import Feed
 from surgery.graph.problems import problems_of
-from surgery.graph.saving import require_empty, write_atomically
+from surgery.graph.staging import atomic_folder, write_file
 from surgery.runtime.feeding import batches
 from surgery.runtime.samples import Samples
 from surgery.runtime.sessions import Session, part_of
@@ -55,10 +55,10 @@ class Split:
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the parts, `parts.json` and `runner.py`, which needs only onnxruntime.
 
-        The folder must be new or empty, so that parts of two splits are never mixed.
+        The folder appears whole or not at all. It must be new or empty, so that parts of two
+        splits are never mixed.
         """
         destination = Path(folder).expanduser()
-        require_empty(destination, "parts")
         files = [
             f"part{at}_{'cpu' if p.device == 'cpu' else 'accelerator'}.onnx"
             for at, p in enumerate(self.parts)
@@ -72,10 +72,15 @@ class Split:
                 for file, p in zip(files, self.parts, strict=True)
             ],
         }
-        for file, part in zip(files, self.parts, strict=True):
-            part.model.save(destination / file)
-        write_atomically(destination / "runner.py", _RUNNER.read_bytes())
-        write_atomically(destination / "parts.json", json.dumps(plan, indent=2).encode())
+        extras = {
+            "runner.py": _RUNNER.read_bytes(),
+            "parts.json": json.dumps(plan, indent=2).encode(),
+        }
+        with atomic_folder(destination, "parts") as staged:
+            for file, part in zip(files, self.parts, strict=True):
+                part.model.save(staged / file)
+            for file, content in extras.items():
+                write_file(staged / file, [content])
         return destination
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ joined. That lets a weight stay a `Blob` until the moment it is written.
 
 import functools
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
@@ -85,6 +85,15 @@ def nest(number: int, chunks: Sequence[Chunk]) -> list[Chunk]:
 
 def join(chunks: Sequence[Chunk]) -> bytes:
     return b"".join([chunk if isinstance(chunk, bytes) else chunk.read() for chunk in chunks])
+
+
+def pieces(chunks: Iterable[Chunk]) -> Iterator[bytes]:
+    """Yield the bytes of some chunks, without holding any blob whole."""
+    for chunk in chunks:
+        if isinstance(chunk, bytes):
+            yield chunk
+        else:
+            yield from chunk.chunks()
 
 
 def strip_weights(stream: BinaryIO, stand_in: Callable[[int, int, int], bytes]) -> bytes:

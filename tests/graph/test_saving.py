@@ -1,7 +1,6 @@
 import gc
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
@@ -10,15 +9,10 @@ import numpy as np
 import onnx
 import pytest
 from support.models import assert_valid, noise, plain_session, proto
+from support.two_layers import TEXT, WEIGHTS, X, changed, contents, result
 
 import surgery
 from surgery.graph import loading, saving, storage
-
-X = noise(2, 64)
-TEXT = """g (float[2,64] x) => (float[2,64] y) {
-    a = MatMul(x, w0)  h = HardSwish(a)  y = MatMul(h, w1)
-}"""
-WEIGHTS = {"w0": (64, 64), "w1": (64, 64)}
 
 
 @pytest.fixture(params=["embedded", "external"])
@@ -40,18 +34,6 @@ def any_size(request, monkeypatch):
     if request.param == "read in place":
         monkeypatch.setattr(loading, "COPY_LIMIT_BYTES", 0)
         monkeypatch.setattr(loading, "_READ_WHOLE_BYTES", 0)
-
-
-def result(model):
-    return plain_session(model).run(None, {"x": X})[0].tobytes()
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def changed(model):
-    return model.set_weights({"w0": lambda weight: weight * 2})
 
 
 @pytest.mark.usefixtures("any_size")
@@ -105,7 +87,7 @@ def test_when_another_program_rewrites_the_source_it_is_the_same_or_an_error(sou
 
 
 SAVE = """
-import os, resource, signal, sys, surgery
+import os, resource, sys, surgery
 model = surgery.load(sys.argv[1]).set_weights({"w0": lambda weight: weight * 2})
 """
 
@@ -118,30 +100,6 @@ def test_a_full_disk_leaves_the_folder_as_it_was(source):
     child = subprocess.run([sys.executable, "-c", program, source], capture_output=True, text=True)
     assert "SaveError: Cannot save" in child.stderr
     assert contents(source.parent) == before
-
-
-KILL = """
-steps = iter(range(int(sys.argv[2])))
-EVENTS = ("open", "os.rename", "os.remove", "os.link", "os.chmod")
-def hook(event, arguments):
-    if event in EVENTS and next(steps, None) is None:
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(hook)
-model.save(sys.argv[1])
-os._exit(0)
-"""
-
-
-def test_a_kill_at_any_step_leaves_the_old_model_or_the_new(source, tmp_path):
-    old, new, seen = result(source), result(changed(surgery.load(source))), []
-    for step in range(100):
-        path = shutil.copytree(source.parent, tmp_path / str(step)) / source.name
-        status = subprocess.run([sys.executable, "-c", SAVE + KILL, path, str(step)]).returncode
-        seen.append({old: "old", new: "new"}[result(path)])
-        if status != -signal.SIGKILL:
-            break
-    assert (status, seen[0], seen[-1]) == (0, "old", "new")
-    assert seen == sorted(seen, reverse=True)
 
 
 def test_weights_left_by_a_killed_process_are_cleared(source, tmp_path):
