@@ -1,5 +1,6 @@
 """Versions, and the one record of each edit that diff, drift, scripts and views all read."""
 
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from surgery.forks import new_lock
 from surgery.graph.patches import Patch
+from surgery.graph.pickles import Portable
 from surgery.graph.structure import Graph, Node
 from surgery.graph.types import Array
 
@@ -43,13 +45,16 @@ _using = new_lock()
 _KEPT_WHOLE = 2
 
 
-class Version:
+class Version(Portable):
     """A graph and its place in a history. An edited one is stored as a patch on its parent."""
+
+    _last_seen: "weakref.ref[Graph] | None" = None
 
     def __init__(
         self, graph: Graph, parent: "Version | None" = None, change: Change | None = None
     ) -> None:
         self.parent, self.change = parent, change or Change()
+        self._key = uuid.uuid4().int  # The same in a copy that has been through a pickle.
         self._stored = Patch(parent.graph, graph) if parent else graph
         self._keep(graph)
 
@@ -58,7 +63,7 @@ class Version:
         if isinstance(self._stored, Graph):
             return self._stored
         patches, version = [], self
-        while (graph := version._last_seen()) is None:
+        while (graph := version._graph_at_hand()) is None:
             assert version.parent
             assert isinstance(version._stored, Patch)
             patches.append(version._stored)
@@ -66,6 +71,17 @@ class Version:
         for patch in reversed(patches):
             graph = patch.applied(graph)
         return self._keep(graph)
+
+    def _graph_at_hand(self) -> Graph | None:
+        if isinstance(self._stored, Graph):
+            return self._stored
+        return self._last_seen() if self._last_seen else None
+
+    def _predecessor(self) -> "Version | None":
+        return self.parent
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_last_seen"}
 
     def _keep(self, graph: Graph) -> Graph:
         self._last_seen = weakref.ref(graph)
@@ -85,10 +101,11 @@ class Version:
 
     def changes_since(self, other: "Version") -> tuple[list[Change], list[Change]] | None:
         """Return the edits from the last shared ancestor to `other`, and to this version."""
-        theirs = {version: steps for steps, version in enumerate(other.ancestry())}
+        theirs = list(other.ancestry())
+        steps_back = {version._key: steps for steps, version in enumerate(theirs)}
         mine: list[Change] = []
         for version in self.ancestry():
-            if version in theirs:
-                return [v.change for v in theirs][: theirs[version]][::-1], mine[::-1]
+            if version._key in steps_back:
+                return [v.change for v in theirs[: steps_back[version._key]]][::-1], mine[::-1]
             mine.append(version.change)
         return None

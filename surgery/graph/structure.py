@@ -1,24 +1,43 @@
 """The immutable records that a graph is made of.
 
-Versions share every record that an edit left alone. Ids are unique in the process and are never
-saved. Within one version an id has one record, so records hash by identity; across versions,
-compare ids. Each `rest` holds the encoded fields that surgery does not interpret, which are
-written back as they came.
+Versions share every record that an edit left alone. Ids are unique among related versions, and
+are never saved. Within one version an id has one record, so records hash by identity; across
+versions, compare ids. Each `rest` holds the encoded fields that surgery does not interpret, which
+are written back as they came.
 """
 
 import functools
 import itertools
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, OperatorSetIdProto, ValueInfoProto, helper
 
+from surgery.forks import in_forked_child
 from surgery.graph import wire
 from surgery.graph.types import Type, decode_type, encode_type
 from surgery.graph.weights import Weight
 
-new_id = itertools.count(1).__next__
+_ids = itertools.count(1)
+
+
+def new_id() -> int:
+    return next(_ids)
+
+
+def move_to_unused_ids() -> None:
+    """Go on counting from a random place, out of the way of other processes' ids.
+
+    Records of one model can be made in several processes, by forks and pickles. Ids stay under
+    2**53, as JavaScript has to hold them.
+    """
+    global _ids
+    _ids = itertools.count((1 << 40) + secrets.randbits(52))
+
+
+in_forked_child(move_to_unused_ids)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,6 +105,11 @@ class Attribute:
     def shared(encoded: bytes) -> "Attribute":
         """Return one object for equal attributes, which makes them cheap keys."""
         return Attribute(AttributeProto.FromString(encoded).name, encoded)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.bodies or self.large:
+            return Attribute, (self.name, self.encoded, self.bodies, self.large)
+        return Attribute.shared, (self.encoded,)
 
     def renamed(self, name: str) -> "Attribute":
         encoded = self.encoded + wire.text(AttributeProto.NAME_FIELD_NUMBER, name)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import xxhash
@@ -49,6 +49,10 @@ class Weight:
         notes = TensorProto(doc_string=old.doc_string or None, metadata_props=old.metadata_props)
         header = new.header + notes.SerializeToString()
         return Weight(new.type, header, new.blob, external=self.external)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what is cached. An array would come back writable."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def count(self) -> int:
