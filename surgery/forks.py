@@ -6,6 +6,7 @@ in the child. Those in native code cannot be, and the fork waits until no thread
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -14,6 +15,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _LONGEST_DELAY_SECONDS = 20  # An endless run must not hang the fork too.
+# Libraries import these on first use. A child hangs on an import that was under way at the fork.
+_IMPORTED_LATE = ("multiprocessing.synchronize", "numpy.ma", "numpy.random")
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _delays: weakref.WeakSet[Any] = weakref.WeakSet()  # One for each thread.
@@ -65,15 +68,16 @@ def _let_threads_go() -> None:
 
 
 def _free_locks() -> None:
-    for lock in (*_locks, *_delays, *_locks_of_libraries()):
+    for lock in (*_locks, *_delays, *_locks_of_cached_properties()):
         if not lock._is_owned():
             lock._at_fork_reinit()  # As the logging module does with its own.
+    # tqdm's own lock spans processes, so a child that took it could hang its parent too.
+    if progress_bars := sys.modules.get("tqdm.auto"):
+        progress_bars.tqdm.set_lock(threading.RLock())
 
 
-def _locks_of_libraries() -> Iterator[Any]:
-    """Yield the locks that progress bars and, before Python 3.12, cached properties take."""
-    if bar_lock := getattr(sys.modules.get("tqdm.std"), "TqdmDefaultWriteLock", None):
-        yield bar_lock.th_lock
+def _locks_of_cached_properties() -> Iterator[Any]:
+    """Before Python 3.12, each has one lock for all the objects of its class."""
     for kind in {value for _, value in own_globals() if isinstance(value, type)}:
         for member in vars(kind).values():
             if isinstance(member, functools.cached_property) and hasattr(member, "lock"):
@@ -85,3 +89,6 @@ if hasattr(os, "register_at_fork"):
         before=_stop_other_threads, after_in_parent=_let_threads_go, after_in_child=_let_threads_go
     )
 in_forked_child(_free_locks)
+for _name in _IMPORTED_LATE:
+    with contextlib.suppress(ImportError):  # Some systems have no semaphores.
+        importlib.import_module(_name)

@@ -7,7 +7,7 @@ import pytest
 from support.models import noise
 from support.processes import exit_code, fork, run_program
 from support.two_layers import X, changed, result, saved_result, two_layers
-from tqdm.std import TqdmDefaultWriteLock
+from tqdm.auto import tqdm
 
 import surgery
 from surgery.graph import index, lineage, storage
@@ -47,7 +47,7 @@ def test_a_child_is_not_held_up_by_locks_of_the_parents_threads(tmp_path):
     edited.drift()
     workspace = segments.workspace_of(model._version)
     locks = [storage._spilling, storage._folder_lock, lineage._using, index.index_of._lock]
-    locks += [evaluation.CACHE._lock, layout._lock, TqdmDefaultWriteLock.th_lock, workspace._lock]
+    locks += [evaluation.CACHE._lock, layout._lock, tqdm.get_lock(), workspace._lock]
     locks += [segment._lock for segment in workspace._segments.values()]
     locks += [member.lock for member in vars(index.Index).values() if hasattr(member, "lock")]
     held, forked = threading.Event(), threading.Event()
@@ -137,6 +137,18 @@ def test_parent_and_child_outlive_each_other_and_leave_nothing(tmp_path):
     lines = run_program(program, tmp_path).splitlines()
     assert lines == ["drifted True", "drifted True", "True", "drifted True", "drifted True"]
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_common_work_starts_no_import_that_a_fork_could_cut_short(tmp_path):
+    program = """
+        import sys, surgery
+        model = surgery.sample_model("tiny").using(samples=None)
+        before = set(sys.modules)
+        fitted = model.fit()
+        fitted.drift().layers, fitted.save("m.onnx", external_data=True)
+        print(sorted(set(sys.modules) - before))
+    """
+    assert run_program(program, tmp_path) == "[]\n"
 
 
 @pytest.mark.full
