@@ -23,6 +23,7 @@ from surgery.errors import SurgeryError
 from surgery.graph.declarations import with_shapes
 from surgery.graph.inspection import NodeView, Problem, TensorView, WeightsView, tensor_view
 from surgery.graph.lineage import Version
+from surgery.graph.pickles import Portable
 from surgery.graph.problems import problems_of
 from surgery.graph.saving import save_graph, to_proto
 from surgery.graph.structure import Graph
@@ -66,7 +67,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(AccuracyEdits):
+class Model(AccuracyEdits, Portable):
     """One version of a model. Every edit returns a new one and leaves this as it is."""
 
     _version: Version
@@ -370,6 +371,9 @@ class Model(AccuracyEdits):
 
     def _repr_html_(self) -> Markup:
         return overview_html(presenting.overview_of(self))
+
+    def _predecessor(self) -> "Model | None":
+        return self._parent
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
