@@ -68,6 +68,9 @@ class Child:
         self._log.seek(0)
         return self._log.read()
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def exchange(self, request: object, seconds: float) -> Any:
         process = self._process
         assert process.stdin

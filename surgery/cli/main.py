@@ -35,6 +35,9 @@ def exit_status(command: Callable[[], int], given: argparse.Namespace) -> int:
     except (SurgeryError, OSError) as error:
         print(_printable(f"surgery: {error}{_options_for(str(error), given)}"), file=sys.stderr)
         return _BAD_INPUT
+    except MemoryError:
+        print("surgery: The model or its samples do not fit in the memory.", file=sys.stderr)
+        return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception:  # Python's own status would be 1, which here means fallback or drift.

@@ -14,7 +14,7 @@ from surgery.editing.draft import Draft, constant_node
 from surgery.editing.pairing import Pairing, edited_nodes, nodes_with_other_results, rewirings
 from surgery.editing.rebuilding import Rebuilder
 from surgery.errors import RunError
-from surgery.graph.index import index_of
+from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Body, Node, Tensor
 from surgery.graph.types import Array
@@ -43,7 +43,9 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
     changed = [*altered, *(edge.node for edge in edges), *nodes_with_other_results(pairing)]
     if scope := _unvisited_scope(comparison, pairing, changed):
         return f"No sample enters {scope}, where the edit is. Give samples that do."
-    edited = {top for node in changed for top in index.top_level(node)}
+    tops = {top for node in changed for top in index.top_level(node)}
+    altered |= dict.fromkeys(readers := _readers_of_constants(index, tops))
+    edited = {node for node in tops | readers if not index.fixed.issuperset(node.writes)}
     edited.intersection_update(upstream(index, [witness.output for witness in witnesses]))
     if not edited:
         return ""
@@ -71,6 +73,17 @@ def is_lively(value: Any, floor: float) -> bool:
     return bool(
         (np.abs(some - np.median(some)) > 0.01 * max(np.abs(some).max(), floor)).mean() > 0.25
     )
+
+
+def _readers_of_constants(index: Index, nodes: set[Node]) -> set[Node]:
+    """An edit to what depends on no input counts as an edit to the nodes that take it up."""
+    pending = [tensor for node in nodes for tensor in node.writes if tensor in index.fixed]
+    readers: set[Node] = set()
+    while pending:
+        for reader in set(index.readers.get(pending.pop(), ())) - readers:
+            readers.add(reader)
+            pending += [tensor for tensor in reader.writes if tensor in index.fixed]
+    return {top for reader in readers for top in index.top_level(reader)}
 
 
 def _lively_tensors(pairing: Pairing, witnesses: Sequence[Witness]) -> list[Tensor]:

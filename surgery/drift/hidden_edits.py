@@ -15,7 +15,6 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Node, Tensor
-from surgery.graph.types import is_float
 from surgery.graph.walking import in_graph_order
 
 
@@ -138,10 +137,10 @@ class HiddenEdits:
             return True
 
     def _with_sign_changed(self, node: Node) -> Version | None:
-        analysis, draft, site = analysis_of(self._graph), Draft(self._graph), Site.of(node)
+        draft, site = Draft(self._graph), Site.of(node)
         bypass = self._bypasses.get(node)
         used = [bypass.new] if bypass else filter(self._index.is_used, node.writes)
-        tensor = next((t for t in used if is_float(analysis.type(t).dtype)), None)
+        tensor = next(filter(self._visibility.may_be_float, used), None)
         if tensor is None:
             return None
         try:

@@ -12,10 +12,10 @@ import numpy as np
 from surgery.drift.aligning import Sampled
 from surgery.drift.layers import can_read
 from surgery.drift.running import Budget, Comparison
-from surgery.errors import RunError, SaveError
+from surgery.errors import RunError
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
-from surgery.graph.saving import require_empty
+from surgery.graph.staging import atomic_folder
 from surgery.graph.structure import Tensor
 from surgery.graph.types import UNKNOWN, Type, dtype_code
 
@@ -82,16 +82,13 @@ def save_values(version: Version, folder: Path, sampled: Sampled | None) -> list
     graph, fixed = version.graph, index_of(version.graph).fixed
     made = (tensor for node in graph.main.nodes for tensor in node.writes)
     tensors = [tensor for tensor in made if tensor not in fixed and can_read(graph, tensor)]
-    runs, paths = observed(version, tensors, sampled, math.inf), []
-    try:
-        require_empty(folder, "values")
-        folder.mkdir(parents=True, exist_ok=True)
-        for number, values in enumerate(runs):
-            paths.append(folder / f"run_{number}.npz")
-            _write_arrays(paths[-1], {t.name: x for t, x in zip(tensors, values, strict=True)})
-    except OSError as error:
-        raise SaveError(f"Cannot write values to {str(folder)!r}: {error.strerror}.") from None
-    return paths
+    names = []
+    with atomic_folder(folder, "values") as staged:
+        for number, values in enumerate(observed(version, tensors, sampled, math.inf)):
+            names.append(f"run_{number}.npz")
+            arrays = {tensor.name: x for tensor, x in zip(tensors, values, strict=True)}
+            _write_arrays(staged / names[-1], arrays)
+    return [folder / name for name in names]
 
 
 def _write_arrays(path: Path, values: dict[str, Any]) -> None:

@@ -70,9 +70,11 @@ class Drift(Report):
     _layers: Layers | None = None
 
     def stop_at(self, error: RunError) -> None:
+        """Record why the comparison could not go on."""
         self.obstacle, self.is_beyond_limits = str(error), isinstance(error, LimitError)
 
     def examine_if_passed(self) -> None:
+        """Weigh the evidence, and try other sizes, if the outputs agree."""
         if self.examine and self.passed:
             self.findings = self.examine()
 

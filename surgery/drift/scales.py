@@ -21,8 +21,8 @@ _RUNS_JUDGED_TOGETHER = 64
 _LEAST_CHANNEL_SCALE = 1e-3
 _SMALL_CHANNEL = 1 / 32
 _DEAD_CHANNEL = 1e-6
-_LAST_DIGITS = 4e-6  # Some 30 units in float32's last place.
-_SPREAD_OF_ROUNDING = 8  # How much more one channel may round than others of the same layer.
+_MOST_ROUNDING = 1e-4  # The tolerance of float32.
+_SPREAD_OF_ROUNDING = 4  # How much more one channel may round than others of the same layer.
 
 Axis = tuple[int, int]  # Its number and its size.
 
@@ -87,7 +87,7 @@ class Channels(NamedTuple):
     def excused_error(self, scale: float) -> float:
         """A channel that is small by cancellation still rounds as much as the large ones do."""
         of_large = self.errors.max(where=self.peaks >= _SMALL_CHANNEL * scale, initial=0)
-        return min(_LAST_DIGITS * scale, _SPREAD_OF_ROUNDING * float(of_large))
+        return min(_MOST_ROUNDING * scale, _SPREAD_OF_ROUNDING * float(of_large))
 
 
 class Reading(NamedTuple):

@@ -59,6 +59,11 @@ class Visibility:
             return [own for own, other in (reads, reads[::-1]) if not self._is_switch(other)]
         return reads
 
+    def may_be_float(self, tensor: Tensor) -> bool:
+        """The type is unknown after a custom operator."""
+        dtype = self._analysis.type(tensor).dtype
+        return not dtype or is_float(dtype)
+
     def _truncates(self, node: Node) -> bool:
         types = [self._analysis.type(tensor).dtype for tensor in (*node.reads, *node.writes)]
         return node.op == "Cast" and is_float(types[0]) and not is_float(types[-1])
@@ -77,7 +82,7 @@ class Visibility:
         if weight := self._index.constant(factor):
             return not weight.array().any()
         node = self._index.producer.get(factor)
-        if node is None or not is_float(self._analysis.type(factor).dtype):
+        if node is None or not self.may_be_float(factor):
             return True
         sources = node.reads[: 2 if node.op == "Sub" else 1] if node.op in _KEEP_ZEROS else []
         return any(self._is_switch(source) for source in sources if source not in self._index.fixed)

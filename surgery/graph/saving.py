@@ -18,7 +18,6 @@ from surgery.graph.encoding import Encoder
 from surgery.graph.index import index_of
 from surgery.graph.problems import problems_of
 from surgery.graph.staging import is_marked, mark, write_file
-from surgery.graph.staging import require_empty as require_empty
 from surgery.graph.storage import ALIGNMENT, Blob
 from surgery.graph.structure import Graph
 from surgery.graph.weights import Weight
@@ -130,7 +129,6 @@ class _Save:
         self._rename(self._data, data_file, self._model)
 
     def _publish_by_stand_in(self, copy_file: Path) -> None:
-        """The stand-in's files last only for two renames, so they are not written durably."""
         self._write_model(self._model, self._usual)
         self._write_model(self._stand_in, copy_file)
         self._rename(self._copy, copy_file, self._stand_in)
@@ -146,7 +144,7 @@ class _Save:
         """Copy the data, unless that is done. Return False if that fails, as on a full disk."""
         if not self._has_copy:
             try:
-                write_file(self._copy, self._chunks, like=self._path, durable=False)
+                write_file(self._copy, self._chunks, like=self._path)
                 self._has_copy = True
             except OSError:
                 self._copy.unlink(missing_ok=True)
@@ -158,7 +156,7 @@ class _Save:
 
         chunks = Encoder(locate).model(self._graph)
         _check_size(chunks, "Leave out external_data=False.")
-        write_file(file, chunks, like=self._path, durable=file != self._stand_in)
+        write_file(file, chunks, like=self._path)
 
 
 def _clear_killed_saves(folder: Path) -> None:

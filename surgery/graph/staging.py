@@ -19,13 +19,8 @@ _CONTENTS = "contents"
 _BYTES_PER_SEND = 4 << 20
 
 
-def write_file(
-    path: Path, chunks: Iterable[wire.Chunk], like: Path | None = None, *, durable: bool = True
-) -> None:
-    """Write a new file, with the permissions of `like` if that exists.
-
-    A `durable` file is on the disk when this returns.
-    """
+def write_file(path: Path, chunks: Iterable[wire.Chunk], like: Path | None = None) -> None:
+    """Write a new file through to the disk, with the permissions of `like` if that exists."""
     with path.open("xb", buffering=1 << 16) as stream:
         if like:
             with contextlib.suppress(OSError):
@@ -33,12 +28,11 @@ def write_file(
         written = sent = 0
         for piece in wire.pieces(chunks):
             written += stream.write(piece)
-            if durable and written - sent > _BYTES_PER_SEND:
+            if written - sent > _BYTES_PER_SEND:
                 _send_to_disk(stream.fileno(), sent, written - sent)
                 sent = written
-        if durable:
-            stream.flush()
-            os.fsync(stream.fileno())
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def _send_to_disk(descriptor: int, offset: int, length: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from surgery.children import Child, ChildError
 from surgery.errors import RunError, TargetError
 from surgery.graph.storage import private_folder
+from surgery.runtime.working import on_stop
 
 TIME_LIMIT_SECONDS = 1200
 _PROGRAM = Path(__file__).with_name("provider_process.py")
@@ -51,7 +52,8 @@ class Compiled:
 
     def _exchange(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
-            return dict(self._child.exchange(request, TIME_LIMIT_SECONDS))
+            with on_stop(self._child.kill):
+                return dict(self._child.exchange(request, TIME_LIMIT_SECONDS))
         except ChildError as error:
             if error.status is None:
                 message = f"took over {TIME_LIMIT_SECONDS} s. Try a part of the model."

@@ -3,7 +3,6 @@
 Versions of a model share their cuts, and a segment that an edit left alone keeps its session.
 """
 
-import contextlib
 import itertools
 import weakref
 from collections.abc import Hashable, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from surgery.forks import delaying_forks, new_lock
+from surgery.forks import new_lock
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Feed, Version
@@ -41,12 +40,10 @@ class Segment:
         self._lock = new_lock()
 
     def run(self, feed: Feed) -> list[Any]:
-        # onnxruntime takes locks that all sessions share. A provider runs in another process.
-        with contextlib.nullcontext() if self._provider else delaying_forks():
-            with self._lock:
-                if self._session is None:
-                    self._session = Session(self._part, self._provider)
-            return self._session.run(feed)
+        with self._lock:
+            if self._session is None:
+                self._session = Session(self._part, self._provider)
+        return self._session.run(feed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Segment, (self._part, self._provider)

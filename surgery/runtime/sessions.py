@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import onnxruntime
 
-from surgery.errors import LimitError, RunError
+from surgery.errors import LimitError, LoadError, RunError
+from surgery.forks import delaying_forks
 from surgery.graph import wire
 from surgery.graph.analysis import analysis_of
 from surgery.graph.encoding import Encoder
@@ -24,7 +25,7 @@ from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
 from surgery.runtime.providers import Compiled, Compiler
 from surgery.runtime.trip_limit import TripLimit, has_loop
-from surgery.runtime.working import in_parallel, pool_brake
+from surgery.runtime.working import in_parallel, is_in_pool, on_stop
 
 _FATAL_ONLY = 4
 _OUT_OF_MEMORY = re.compile("Failed to allocate|Available memory of|bad_alloc|Integer overflow")
@@ -64,20 +65,19 @@ class Session:
         self._outputs = [_NAMES.tensor_name(tensor) for tensor in part.outputs]
         self._trip_limit = TripLimit(part.graph) if has_loop(part.graph) and not provider else None
         self._graph = self._trip_limit.graph if self._trip_limit else part.graph
-        model = encoded_by_id(self._graph)
         try:
             self._session = (
-                Compiled(model, provider)
+                Compiled(encoded_by_id(self._graph), provider)
                 if provider
-                else onnxruntime.InferenceSession(
-                    model, _options(optimised), ["CPUExecutionProvider"]
-                )
+                else _on_cpu(self._graph, optimised)
             )
+        except LoadError:
+            raise
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise self._failure("open", error) from error
 
     def run(self, feed: Feed) -> list[Any]:
-        if self._trip_limit and pool_brake.get() is None:
+        if self._trip_limit and not is_in_pool():
             [results] = in_parallel(self.run, [feed])  # This thread stays free for an interrupt.
             return results
         named = {_NAMES.tensor_name(tensor): feed[tensor.id] for tensor in self.inputs}
@@ -87,12 +87,11 @@ class Session:
             raise self._failure("run", error) from error
 
     def _results(self, named: dict[str, Any]) -> list[Any]:
-        brake = pool_brake.get()
-        if brake is None or isinstance(self._session, Compiled):
-            return list(self._session.run(self._outputs, named))
+        if isinstance(self._session, Compiled):
+            return self._session.run(self._outputs, named)
         options = onnxruntime.RunOptions()
         options.log_severity_level = _FATAL_ONLY
-        with brake.on_pull(lambda: setattr(options, "terminate", True)):
+        with delaying_forks(), on_stop(lambda: setattr(options, "terminate", True)):
             return list(self._session.run(self._outputs, named, options))
 
     def _failure(self, verb: str, error: Exception) -> RunError:
@@ -102,6 +101,13 @@ class Session:
         is_too_large = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(cause)
         kind = LimitError if is_too_large else RunError
         return kind(f"{self._runtime} cannot {verb} the model: {cause}")
+
+
+def _on_cpu(graph: Graph, optimised: bool) -> onnxruntime.InferenceSession:
+    """onnxruntime takes locks that all sessions share, so no fork may come in between."""
+    model = encoded_by_id(graph)
+    with delaying_forks():
+        return onnxruntime.InferenceSession(model, _options(optimised), ["CPUExecutionProvider"])
 
 
 def encoded_by_id(graph: Graph) -> bytes:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tqdm.auto import tqdm
@@ -17,30 +18,37 @@ _QUIET_SECONDS = 2
 _SECONDS_BETWEEN_LOOKS = 0.25
 
 
-class Brake:
+@dataclass
+class _Brake:
     """Ends the calls that a pool's threads are in, which no interrupt reaches."""
 
-    def __init__(self) -> None:
-        self._is_pulled = False
-        self._stops: set[Callable[[], object]] = set()
+    is_pulled: bool = False
+    stops: set[Callable[[], object]] = field(default_factory=set)
 
     def pull(self) -> None:
-        self._is_pulled = True
-        for stop in self._stops.copy():
+        self.is_pulled = True
+        for stop in self.stops.copy():
             stop()
 
-    @contextlib.contextmanager
-    def on_pull(self, stop: Callable[[], object]) -> Iterator[None]:
-        self._stops.add(stop)
-        try:
-            if self._is_pulled:
-                stop()
-            yield
-        finally:
-            self._stops.discard(stop)
+
+_pool_brake: ContextVar[_Brake | None] = ContextVar("pool_brake", default=None)
 
 
-pool_brake: ContextVar[Brake | None] = ContextVar("pool_brake", default=None)
+def is_in_pool() -> bool:
+    return _pool_brake.get() is not None
+
+
+@contextlib.contextmanager
+def on_stop(stop: Callable[[], object]) -> Iterator[None]:
+    """Have a function called, from another thread, if this thread's pool stops meanwhile."""
+    brake = _pool_brake.get() or _Brake()
+    brake.stops.add(stop)
+    try:
+        if brake.is_pulled:
+            stop()
+        yield
+    finally:
+        brake.stops.discard(stop)
 
 
 def in_parallel(
@@ -58,8 +66,8 @@ def in_parallel(
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    threads, brake = 1 if one_at_a_time else cores, Brake()
-    pool = ThreadPoolExecutor(threads, initializer=pool_brake.set, initargs=(brake,))
+    threads, brake = 1 if one_at_a_time else cores, _Brake()
+    pool = ThreadPoolExecutor(threads, initializer=_pool_brake.set, initargs=(brake,))
     pending = deque[Future[Result]]()
 
     def next_result() -> Result:

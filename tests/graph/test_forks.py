@@ -3,6 +3,7 @@ import os
 import threading
 
 import numpy as np
+import onnxruntime
 import pytest
 from support.models import noise
 from support.processes import exit_code, fork, run_program
@@ -11,7 +12,7 @@ from tqdm.auto import tqdm
 
 import surgery
 from surgery.graph import index, lineage, storage
-from surgery.runtime import evaluation, segments, sessions
+from surgery.runtime import evaluation, segments
 from surgery.views import layout
 
 
@@ -73,19 +74,19 @@ def test_a_child_is_not_held_up_by_locks_of_the_parents_threads(tmp_path):
 
 
 def test_a_fork_waits_until_no_thread_is_inside_onnxruntime(monkeypatch):
-    entered, running, run = threading.Event(), [], sessions.Session.run
+    entered, running, run = threading.Event(), [], onnxruntime.InferenceSession.run
 
-    def slow_run(session, feed):
+    def slow_run(session, *arguments):
         running.append(session)
         entered.set()
         threading.Event().wait(0.2)
         running.pop()
-        return run(session, feed)
+        return run(session, *arguments)
 
     def check():
         assert not running
 
-    monkeypatch.setattr(sessions.Session, "run", slow_run)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", slow_run)
     thread = threading.Thread(target=surgery.load(two_layers()).values, args=("y", [X]))
     thread.start()
     entered.wait()
