@@ -1,11 +1,13 @@
 """Turns Python values into the inputs and attributes that an operator takes at a given opset."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
+from surgery.editing.notation import NotationError
 from surgery.errors import EditError, did_you_mean
 from surgery.graph import schemas
 from surgery.graph.schemas import Option, Schema
@@ -27,7 +29,22 @@ def find_schema(op: str, domain: str, version: int | None) -> Schema | None:
             "first, or build it from older operators."
         )
     hint = did_you_mean(op, since) or ' Write a custom one with its domain: "com.example.Op".'
-    raise EditError(f"{op!r} is not an ONNX operator.{hint}")
+    raise NotationError(f"{op!r} is not an ONNX operator.{hint}")
+
+
+@functools.cache
+def _versions(op: str, domain: str) -> list[Schema]:
+    every = defs.get_all_schemas_with_history()
+    return [schema for schema in every if (schema.name, schema.domain) == (op, domain)]
+
+
+def parameter_names(op: str, domain: str) -> set[str]:
+    """Return the names of an operator's attributes and inputs, at any opset."""
+    return {
+        name
+        for schema in _versions(op, domain)
+        for name in (*schemas.attribute_types(schema), *schemas.input_names(schema))
+    }
 
 
 def arrange(
@@ -39,7 +56,7 @@ def arrange(
     newest = schemas.schema_at(schema.name, schema.domain, schemas.NEWEST) or schema
     later_names = schemas.input_names(newest)[schema.max_input :]
     if len(extra) > len(later_names):
-        raise EditError(
+        raise NotationError(
             f"{schema.name} takes at most {schema.max_input} inputs, not {len(positional)}."
         )
     attributes = {}
@@ -53,21 +70,26 @@ def arrange(
         elif value is not None:
             known = [*attribute_types, *names[1:]]
             hint = did_you_mean(name, known) or f" It has: {listed(known, 20) or 'none'}."
-            raise EditError(f"{schema.name} has no parameter {name!r} at this opset.{hint}")
+            at_another_opset = name in parameter_names(schema.name, schema.domain)
+            kind = EditError if at_another_opset else NotationError
+            raise kind(f"{schema.name} has no parameter {name!r} at this opset.{hint}")
     while inputs and inputs[-1] is None:
         inputs.pop()
     return inputs, attributes
 
 
 def check_complete(schema: Schema, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
-    missing = [n for n, a in schema.attributes.items() if a.required and attributes.get(n) is None]
-    missing += [
-        formal.name
-        for at, formal in enumerate(schema.inputs)
-        if formal.option == Option.Single and (at >= len(inputs) or inputs[at] is None)
-    ]
-    if missing:
-        raise EditError(f"{schema.name} also needs {listed(missing)}. Pass {missing[0]}=...")
+    given = {**attributes, **dict(zip(schemas.input_names(schema), inputs, strict=False))}
+    if missing := [name for name in _required(schema) if given.get(name) is None]:
+        newest = schemas.schema_at(schema.name, schema.domain, schemas.NEWEST) or schema
+        kind = EditError if set(missing).isdisjoint(_required(newest)) else NotationError
+        raise kind(f"{schema.name} also needs {listed(missing)}. Pass {missing[0]}=...")
+
+
+@functools.cache
+def _required(schema: Schema) -> list[str]:
+    attributes = [name for name, formal in schema.attributes.items() if formal.required]
+    return attributes + [formal.name for formal in schema.inputs if formal.option == Option.Single]
 
 
 def formal_input(schema: Schema, position: int) -> Any:
@@ -121,7 +143,7 @@ def as_array(value: Any, schema: Schema | None = None, position: int = 0) -> Arr
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
             raise ValueError
     except ValueError:
-        raise EditError(
+        raise NotationError(
             f"Expected a tensor, a number or an array of numbers, not {type(value).__name__}."
         ) from None
     is_vector = schema is not None and formal_input(schema, position).name in _VECTOR_INPUTS
@@ -144,9 +166,8 @@ def converted(array: Array, dtype: int) -> Array:
         if np.array_equal(result, array):
             return result
     shown = repr(array.item()) if array.size == 1 else "the array"
-    raise EditError(
-        f"{dtype_name(dtype)} cannot hold {shown}. Cast the tensor, or change the value."
-    )
+    kind = NotationError if array.dtype.kind in "OUS" else EditError
+    raise kind(f"{dtype_name(dtype)} cannot hold {shown}. Cast the tensor, or change the value.")
 
 
 def make_attribute(schema: Schema | None, name: str, value: Any) -> Attribute:
@@ -158,7 +179,7 @@ def make_attribute(schema: Schema | None, name: str, value: Any) -> Attribute:
             proto = helper.make_attribute(name, _attribute_value(name, value, kind), attr_type=kind)
         except (TypeError, ValueError) as error:
             wanted = AttributeProto.AttributeType.Name(kind).lower() if kind else "a plain value"
-            raise EditError(f"The attribute {name!r} takes {wanted}, not {value!r}.") from error
+            raise NotationError(f"The attribute {name!r} takes {wanted}, not {value!r}.") from error
     return Attribute.shared(proto.SerializeToString())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from surgery.editing import arguments
 from surgery.editing.draft import Draft
-from surgery.editing.notation import Operand, Operators, signature_of
+from surgery.editing.notation import NotationError, Operand, Operators, SignatureError, signature_of
 from surgery.errors import EditError
 from surgery.graph.inference import Inferred, infer
 from surgery.graph.schemas import Schema
@@ -121,7 +121,9 @@ class Builder:
         """Resolve operands, making constants of the numbers and arrays among them."""
         live = {at: x for at, x in enumerate(operands) if isinstance(x, Value)}
         if any(value._draft is not self.draft for value in live.values()):
-            raise EditError("A tensor from another edit was used. Take them from the arguments.")
+            raise NotationError(
+                "A tensor from another edit was used. Take them from the arguments."
+            )
         peers = {at: self.draft.fact(value.tensor).type.dtype for at, value in live.items()}
         tensors: list[Tensor | None] = []
         for at, operand in enumerate(operands):
@@ -159,7 +161,9 @@ class Builder:
             signature_of(function).bind(self.op, *operands, **named)
         except TypeError as error:
             given = ", ".join(["op", *(getattr(x, "name", "None") for x in operands)])
-            raise EditError(f"the function cannot be called with ({given}): {error}.") from None
+            raise SignatureError(
+                f"the function cannot be called with ({given}): {error}."
+            ) from None
         return function(self.op, *operands, **named)
 
     def constant(self, array: Array) -> Value:

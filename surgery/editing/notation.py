@@ -13,6 +13,14 @@ Replacement = str | Callable[..., Any]
 _signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
 
 
+class NotationError(EditError):
+    """A pattern or replacement is written wrongly, so that it could work in no model."""
+
+
+class SignatureError(NotationError):
+    """A function's parameters do not fit a node's inputs."""
+
+
 class Operators:
     """The `op` argument. Any attribute is an ONNX operator: `op.Relu(x)`.
 
@@ -59,13 +67,13 @@ class Operand:
         return self._apply("Neg", self)
 
     def __bool__(self) -> bool:
-        raise EditError(
+        raise NotationError(
             "A tensor has no truth value while the graph is being built. Use op.Where, op.Max or "
             "op.Min in place of Python's if, max or min."
         )
 
     def __iter__(self) -> Any:
-        raise EditError("This operator gives one result. Pass _outputs=N to get several.")
+        raise NotationError("This operator gives one result. Pass _outputs=N to get several.")
 
 
 class Parameters(NamedTuple):
@@ -90,7 +98,7 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
     found = signature_of(function).parameters.values()
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if not positional or (len(found) == 1 and positional[0].name not in ("op", "_op", "_")):
-        raise EditError("The function must take `op` first, as in: lambda op, x: op.Relu(x).")
+        raise NotationError("The function must take `op` first, as in: lambda op, x: op.Relu(x).")
     return Parameters(
         [p.name for p in positional[1:] if p.default is p.empty],
         [p.name for p in positional[1:] if p.default is not p.empty],

@@ -7,12 +7,14 @@ from typing import Any
 from surgery.editing import arguments
 from surgery.editing.building import Builder
 from surgery.editing.draft import Draft
-from surgery.editing.notation import Replacement, parameters_of, split_kind
+from surgery.editing.notation import Replacement, SignatureError, parameters_of, split_kind
 from surgery.editing.sites import Site
 from surgery.errors import EditError
 from surgery.graph import schemas
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Node, Tensor, opset_of
+
+SPECIAL_KEYWORDS = ("node", "nodes", "builder")
 
 
 def replace(
@@ -148,7 +150,7 @@ def _fitting(draft: Draft, site: Site, taker: str, capacity: int) -> list[int]:
         return sorted([*live, *[at for at in data if at not in live][: capacity - len(live)]])
     if capacity == 1 and len({site.inputs[at] for at in live}) == 1:
         return live[:1]
-    raise EditError(
+    raise SignatureError(
         f"it has {len(live)} data inputs ({site.describe_inputs(live)}) and {taker} takes "
         f"{capacity}. Choose with inputs={live[:capacity]}."
     )
@@ -192,5 +194,5 @@ def apply_function(
 def _keyword(builder: Builder, site: Site, name: str) -> Any:
     """A keyword-only parameter gets the old node or nodes, or its attribute of that name."""
     views = [NodeView(builder.draft.graph, node) for node in site.nodes]
-    special = {"node": views[-1], "nodes": views, "builder": builder}
+    special = dict(zip(SPECIAL_KEYWORDS, (views[-1], views, builder), strict=True))
     return special[name] if name in special else views[-1].parameter(name)

@@ -18,8 +18,9 @@ from surgery.repair.rewriting import with_uses
 from surgery.repair.simplifying import new_constants_folded, simplified
 from surgery.repair.trail import Limits, Trail
 from surgery.rules import folding, pruning
-from surgery.rules.applying import Pass, Rewritten, Use, uses_of
+from surgery.rules.applying import Pass, Rewritten, Use, obstacles_to_own_rules, uses_of
 from surgery.rules.library import REARRANGING, SIMPLIFYING
+from surgery.rules.mistakes import RuleError, require_well_formed
 from surgery.rules.rule import Rule
 from surgery.targets.offload import Offload, offload_of
 from surgery.targets.placing import SUBGRAPH_LIMIT, objections_of
@@ -41,6 +42,7 @@ class Fitter:
         ranges: RangeFinder | None = None,
     ) -> None:
         self.target, self._limits, self._ranges = target, limits, ranges
+        self._given = rules
         self._rules = [rule for rule in rules if rule.exact and rule.name not in limits.banned]
         self._planner = Planner(target, self._rules)
         self.offload = functools.lru_cache(16)(lambda graph: offload_of(graph, target))
@@ -51,13 +53,25 @@ class Fitter:
         return scoring.placement_score(self.offload(trail.graph))
 
     def fitted(self, trail: Trail) -> Trail:
-        trail = self.improved(self._compilable(trail))
+        require_well_formed(trail.graph, self._given)
+        trail = self._compilable(trail)
+        obstacles = obstacles_to_own_rules(trail.graph, self._given, self.objections(trail.graph))
+        trail = self.improved(trail)
         if (legal := self._within_limits(trail)) is not trail:
             trail = self.improved(legal)
         for opset in self._other_opsets(trail.graph):
-            with contextlib.suppress(EditError, TargetError):
-                trail = min(trail, self.improved(_moved(trail, opset)), key=self._ranking)
+            trail = self._best_with_opset(trail, opset)
+        used = {maker for step in trail.steps for maker in step.makers}
+        self.notes += [reason for rule, reason in obstacles.items() if rule not in used]
         return trail
+
+    def _best_with_opset(self, trail: Trail, opset: int) -> Trail:
+        try:
+            return min(trail, self.improved(_moved(trail, opset)), key=self._ranking)
+        except RuleError:
+            raise
+        except (EditError, TargetError):
+            return trail
 
     def _compilable(self, trail: Trail) -> Trail:
         """A real compiler may fail on what an exporter left, and manage the simplified model."""

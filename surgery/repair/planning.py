@@ -14,7 +14,7 @@ from surgery.graph.schemas import RELABELLING
 from surgery.graph.structure import Graph, Node
 from surgery.repair.probing import Probe, probes
 from surgery.repair.scoring import Score, node_score, total
-from surgery.rules.applying import Use, uses_of
+from surgery.rules.applying import Use, holds, uses_of
 from surgery.rules.rule import Rule
 from surgery.targets.target import Objection, Target
 
@@ -78,6 +78,8 @@ class Planner:
         signatures: dict[tuple[Node, ...], Hashable] = {}
         uses, fresh = [], list[tuple[Use, Hashable]]()
         for use in uses_of(graph, rules, is_wanted):
+            if not holds(graph, use):  # Nodes of one signature differ in their surroundings.
+                continue
             if (nodes := use.site.nodes) not in signatures:
                 signatures[nodes] = _signature(graph, nodes)
             known = self._pieces.setdefault(signatures[nodes], {})

@@ -12,7 +12,7 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Body, Graph, Info, Node, Port, Tensor
 from surgery.repair.simplifying import folded
 from surgery.repair.trail import Limits, Trail
-from surgery.rules.applying import Use, built
+from surgery.rules.applying import Built, Use, built
 from surgery.targets.placing import objections_of
 from surgery.targets.target import Objection, Target
 
@@ -29,9 +29,9 @@ def probes(graph: Graph, uses: dict[int, Use], target: Target) -> list[Probe]:
     """A real compiler may fail on one candidate. The others are then tried in halves."""
     draft, made, results = Draft(graph), {}, []
     for key, use in uses.items():
-        if done := built(draft, use):
-            own = [x.tensor for x in done[1] if isinstance(x, Value)]
-            made[key] = done[0].needed({tensor: tensor for tensor in own})
+        if isinstance(done := built(draft, use), Built):
+            own = [x.tensor for x in done.results if isinstance(x, Value)]
+            made[key] = done.builder.needed({tensor: tensor for tensor in own})
             results += own
     probe = _alone(draft, [node for nodes in made.values() for node in nodes], results, target)
     index = index_of(probe)

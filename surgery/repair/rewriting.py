@@ -9,7 +9,8 @@ from surgery.graph.lineage import Version
 from surgery.graph.structure import Node
 from surgery.repair.simplifying import new_constants_folded
 from surgery.repair.trail import Trail
-from surgery.rules.applying import Pass, Rewritten, Use, rewritten, uses_of
+from surgery.rules.applying import Pass, Rewritten, Use, obstacles, rewritten, uses_of
+from surgery.rules.mistakes import require_well_formed
 from surgery.rules.rule import Rule
 from surgery.wording import counted, listed
 
@@ -36,6 +37,7 @@ def applied_to(
 ) -> Trail:
     """Apply rules where they touch some nodes, or say why none holds."""
     graph = version.graph
+    require_well_formed(graph, rules)
     uses = list(uses_of(graph, rules, lambda site: not nodes.isdisjoint(site.nodes)))
     if (trail := with_uses(Trail.at(version), uses, True, ranges)).steps:
         return trail
@@ -49,8 +51,10 @@ def applied_to(
         raise EditError(
             f"Cannot apply {names}: it needs opset {opset}. Call to_opset({opset}) first."
         )
+    matches = f"Cannot apply {names}: it matches in {counted(len(uses), 'place')}"
+    if reasons := obstacles(graph, uses):
+        raise EditError(f"{matches}, but {' '.join(reasons.values())}")
     raise EditError(
-        f"Cannot apply {names}: it matches in {counted(len(uses), 'place')}, such as "
-        f"{uses[0].site.label}, but does not hold for their attributes, types or shapes. Many "
-        "rules need static shapes. suggest() lists the rules that hold."
+        f"{matches}, such as {uses[0].site.label}, but does not hold for their attributes, types "
+        "or shapes. Many rules need static shapes. suggest() lists the rules that hold."
     )

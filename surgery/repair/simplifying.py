@@ -9,6 +9,7 @@ from surgery.graph.structure import Graph, Node
 from surgery.repair.trail import Limits, Trail
 from surgery.rules import folding, pruning
 from surgery.rules.applying import Rewritten, Use, rewritten, uses_of
+from surgery.rules.mistakes import require_well_formed
 from surgery.rules.rule import Rule
 
 _MOST_ROUNDS = 100  # A user's rules may undo each other for ever.
@@ -34,6 +35,7 @@ def new_constants_folded(trail: Trail) -> Trail:
 
 
 def simplified(trail: Trail, rules: Sequence[Rule], limits: Limits) -> Trail:
+    require_well_formed(trail.start.graph, rules)
     declined: set[Hashable] = set()
     rules = [rule for rule in rules if rule.name not in limits.banned]
     for _ in range(_MOST_ROUNDS):
@@ -60,7 +62,8 @@ def _by_rules(
         return site.nodes, *read, *readers
 
     def note(use: Use) -> None:
-        declined.add((use.rule, state(use.site)))
+        if not use.rule.provided:  # Conditions look beyond the site.
+            declined.add((use.rule, state(use.site)))
 
     uses = uses_of(graph, rules, limits.allows_site)
     return rewritten(graph, (u for u in uses if (u.rule, state(u.site)) not in declined), note)

@@ -12,7 +12,8 @@ from surgery.graph.walking import upstream
 from surgery.repair.pinning import free_inputs, objection_to_free_sizes
 from surgery.repair.planning import Plan, Planner
 from surgery.rules import folding
-from surgery.rules.applying import Use
+from surgery.rules.applying import Use, obstacles_to_own_rules
+from surgery.rules.mistakes import require_well_formed
 from surgery.rules.rule import Rule
 from surgery.targets.offload import Cause, by_cause, offload_of
 from surgery.targets.placing import objections_of
@@ -20,6 +21,7 @@ from surgery.targets.target import Target
 from surgery.wording import listed
 
 _DYNAMIC = "The target needs static shapes: give fit(shapes=...), or samples."
+_NO_RULE = "No rule helps. Write a Rule, or leave this part to the CPU."
 
 
 class Option(NamedTuple):
@@ -65,6 +67,8 @@ class Suggestions(Report, list[Suggestion]):
 def suggestions(
     graph: Graph, target: Target, rules: Sequence[Rule], after_fit: bool = False
 ) -> Suggestions:
+    if not after_fit:  # A fit may have replaced the last of an operator that ONNX does not know.
+        require_well_formed(graph, rules)
     offload = offload_of(graph, target)
     causes = [(cause, False) for cause in offload.causes if cause.nodes[0].refused]
     causes += [(cause, True) for cause in by_cause(offload.uncertain)]
@@ -84,14 +88,10 @@ def suggestions(
             options.insert(
                 0, Option(folding.FOLDING.name, True, folding.FOLDING.description, count)
             )
-        found.append(
-            Suggestion(
-                cause,
-                uncertain,
-                options,
-                _DYNAMIC if is_dynamic else _advice(graph, nodes, options, after_fit, uncertain),
-            )
-        )
+        advice = _DYNAMIC if is_dynamic else _advice(graph, nodes, options, after_fit, uncertain)
+        if reasons := list(obstacles_to_own_rules(graph, rules, nodes).values()):
+            advice = " ".join(reasons if advice == _NO_RULE else [*reasons, advice]).strip()
+        found.append(Suggestion(cause, uncertain, options, advice))
     return found
 
 
@@ -132,7 +132,7 @@ def _advice(
         return "Its sizes depend on the data. extract() that part, and fix its shapes."
     if uncertain:
         return "No rule makes it certain. The vendor's compiler can settle it."
-    return "No rule helps. Write a Rule, or leave this part to the CPU."
+    return _NO_RULE
 
 
 def _switches(graph: Graph, nodes: set[Node]) -> list[str]:

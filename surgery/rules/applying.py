@@ -1,10 +1,10 @@
 """Finds where rules match, and applies any number of them as one edit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from surgery.editing import replacing
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Builder
 from surgery.editing.committing import Edited, commit
 from surgery.editing.draft import Draft
 from surgery.editing.matching import match
@@ -15,7 +15,9 @@ from surgery.errors import EditError
 from surgery.graph.index import Index, index_of
 from surgery.graph.structure import Graph, Node, Reference
 from surgery.graph.types import dtype_name
-from surgery.rules.rule import Rule
+from surgery.rules.mistakes import RuleError, reporting_mistakes, wrong_count
+from surgery.rules.rule import DeclinedError, Rule, need
+from surgery.wording import listed
 
 
 class Use(NamedTuple):
@@ -23,6 +25,19 @@ class Use(NamedTuple):
 
     rule: Rule
     site: Site
+
+
+class Built(NamedTuple):
+    """What a rule would put at a site."""
+
+    builder: Builder
+    results: list[Any]
+
+
+class Declined(NamedTuple):
+    """A rule does not apply at a site. It gives no reason by returning None."""
+
+    reason: str
 
 
 class Pass(NamedTuple):
@@ -58,7 +73,9 @@ def uses_of(graph: Graph, rules: Iterable[Rule], wanted: Callable[[Site], object
     for rule in rules:
         for form in rule.forms:
             if form not in found:
-                found[form] = [s for s in sites(form) if wanted(s) and _is_settled(index, s)]
+                with reporting_mistakes(rule):  # A pattern's guard is the user's code too.
+                    matched = sites(form)
+                found[form] = [s for s in matched if wanted(s) and _is_settled(index, s)]
             yield from (Use(rule, site) for site in found[form])
 
 
@@ -68,30 +85,73 @@ def _is_settled(index: Index, site: Site) -> bool:
     return not any(isinstance(attribute.value, Reference) for attribute in attributes)
 
 
-def built(draft: Draft, use: Use) -> tuple[Builder, list[Any]] | None:
-    """Run a rule's replacement, which changes nothing yet. None if the rule declines."""
+def holds(graph: Graph, use: Use) -> bool:
+    """Say whether the graph around a site meets a rule's conditions."""
+    try:
+        _check_conditions(graph, use)
+    except DeclinedError:
+        return False
+    return True
+
+
+def _check_conditions(graph: Graph, use: Use) -> None:
+    for condition in use.rule.provided:
+        condition(graph, use.site)
+
+
+def built(draft: Draft, use: Use) -> Built | Declined:
+    """Run a rule's replacement, which changes nothing yet. Raise if the rule has a mistake."""
+    try:
+        with reporting_mistakes(*use):
+            return _built(draft, use)
+    except RuleError:
+        raise
+    except EditError as error:
+        return Declined(str(error))
+
+
+def _built(draft: Draft, use: Use) -> Built:
     rule, site = use
     ends = next(filter(None, site.inputs), None), next(filter(None, site.outputs), None)
     dtype = dtype_name(draft.analysis.type(ends[0]).dtype or draft.analysis.type(ends[1]).dtype)
-    if (rule.dtypes and dtype not in rule.dtypes) or draft.graph.opset < rule.opset:
-        return None
-    if any(tensor in site.inputs for node in site.nodes for tensor in node.writes):
-        return None
-    try:
-        replacing.unshared(draft, site, rule.keep_shared)
-        builder = site.builder(draft)
-        returned = replacing.apply_function(builder, site, rule.replacement, {}, None)
-    except EditError:
-        return None
+    if rule.dtypes and dtype not in rule.dtypes:
+        raise DeclinedError(f"it is for {listed(rule.dtypes)}, not {dtype}.")
+    if draft.graph.opset < rule.opset:
+        raise DeclinedError(f"it needs opset {rule.opset}. Call to_opset({rule.opset}) first.")
+    need(not any(tensor in site.inputs for node in site.nodes for tensor in node.writes))
+    replacing.unshared(draft, site, rule.keep_shared)
+    _check_conditions(draft.graph, use)
+    builder = site.builder(draft)
+    returned = replacing.apply_function(builder, site, rule.replacement, {}, None)
+    need(returned is not None)
     results = list(returned) if isinstance(returned, tuple | list) else [returned]
-    needed = [at for at, t in enumerate(site.outputs) if t and draft.index.is_used(t)]
-    if returned is None or not max(needed, default=0) < len(results) <= len(site.outputs):
-        return None
+    used = [at for at, t in enumerate(site.outputs) if t and draft.index.is_used(t)]
+    if not (needed := max(used, default=0) + 1) <= len(results) <= len(site.outputs):
+        raise wrong_count(site, len(results), needed)
     for result, output in zip(results, site.outputs, strict=False):
-        live = output and isinstance(result, Value)
-        if live and draft.fact(result.tensor).type.conflicts(draft.analysis.type(output)):
-            return None
-    return builder, results
+        if output:
+            was, now = draft.analysis.type(output), draft.fact(builder.tensor_of(result, output))
+            if was.conflicts(now.type):
+                raise EditError(f"it gives {now.type} in place of {was}.")
+    return Built(builder, results)
+
+
+def obstacles(graph: Graph, uses: Iterable[Use]) -> dict[Rule, str]:
+    """Return a sentence for each rule that could not be built somewhere, and gave a reason."""
+    draft, found = Draft(graph), dict[Rule, str]()
+    for use in uses:
+        if isinstance(outcome := built(draft, use), Declined) and outcome.reason:
+            sentence = f"{use.rule.name} does not apply at {use.site.label}: {outcome.reason}"
+            found.setdefault(use.rule, sentence)
+    return found
+
+
+def obstacles_to_own_rules(
+    graph: Graph, rules: Iterable[Rule], nodes: Collection[Node]
+) -> dict[Rule, str]:
+    """Return the `obstacles` that the user's rules meet at some nodes."""
+    own = [rule for rule in rules if not rule.is_built_in]
+    return obstacles(graph, uses_of(graph, own, lambda s: any(n in nodes for n in s.nodes)))
 
 
 def rewritten(
@@ -102,7 +162,8 @@ def rewritten(
     for use in uses:
         if not taken.isdisjoint(use.site.nodes):
             continue
-        if (made := built(draft, use)) and not _is_idle(draft.index, use.site, made[1]):
+        made = built(draft, use)
+        if isinstance(made, Built) and not _is_idle(draft.index, use.site, made.results):
             builder, results = made
             leaving = replacing.unshared(draft, use.site, use.rule.keep_shared)
             replacing.put_in_place(draft, leaving, builder.finish(results, use.site.outputs))

@@ -18,7 +18,7 @@ MOST_NEW_ELEMENTS = 1 << 22  # The largest constant that a rule may make up.
 def dims(tensor: Shaped) -> Shape:
     """Return the shape of a tensor, or of a node's result, if its rank is known."""
     if (shape := tensor.shape) is None:
-        raise DeclinedError("the rank is unknown.")
+        raise DeclinedError("the rank of a tensor is unknown. declare() can state it.")
     return shape
 
 
@@ -39,7 +39,7 @@ def rank(tensor: Shaped) -> int:
 def values(tensor: Value) -> Array:
     """Return a constant's values. Floats come as float64, so that sums of them round only once."""
     if (array := tensor.constant) is None:
-        raise DeclinedError("it is not a constant.")
+        raise DeclinedError(f"{tensor.name!r} is not a constant.")
     return array.astype(np.float64) if "float" in array.dtype.name else array
 
 

@@ -6,9 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from surgery.editing.patterns import Pattern
+from surgery.editing.sites import Site
 from surgery.errors import EditError
+from surgery.graph.structure import Graph
 
 Matched = str | Pattern | Callable[..., Any]
+Condition = Callable[[Graph, Site], None]
 Decorator = Callable[[Callable[..., Any]], "Rule"]
 FLOATS = ("float32", "float16")  # Accelerators, and many of onnxruntime's kernels, take no others.
 
@@ -20,7 +23,8 @@ class Rule:
     `replacement` is a function as `Selection.replace` takes, which may return None to decline.
     An `exact` rule gives the same numbers, up to rounding. It applies only where the first input
     has one of the `dtypes`, if any are given, and only from `opset` on. With `keep_shared`, it
-    also applies where other nodes read the inside of a match.
+    also applies where other nodes read the inside of a match. Each condition in `provided` looks
+    at the graph around a match, and may decline it.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Rule:
     dtypes: Sequence[str] = ()
     opset: int = 0
     keep_shared: bool = False
+    provided: Sequence[Condition] = ()
 
     def __post_init__(self) -> None:
         given = self.matches if isinstance(self.matches, list | tuple) else [self.matches]
@@ -49,17 +54,22 @@ class Rule:
         assert isinstance(self.matches, tuple)
         return self.matches
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its replacement is part of surgery."""
+        return str(getattr(self.replacement, "__module__", "")).startswith("surgery.")
+
     def __repr__(self) -> str:
         return f"<rule {self.name} ({'exact' if self.exact else 'approximate'})>"
 
 
 class DeclinedError(EditError):
-    """A rule does not hold at a site."""
+    """A rule does not hold at a site. The message, if any, tells the user why."""
 
 
-def need(condition: object) -> None:
+def need(condition: object, reason: str = "") -> None:
     if not condition:
-        raise DeclinedError("the rule does not hold here.")
+        raise DeclinedError(reason)
 
 
 def rule(*matches: Matched, **settings: Any) -> Decorator:
