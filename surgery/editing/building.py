@@ -1,6 +1,7 @@
 """Builds the nodes that a function such as `lambda op, x: x * op.Sigmoid(x)` describes."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ from surgery.editing import arguments
 from surgery.editing.draft import Draft
 from surgery.editing.notation import NotationError, Operand, Operators, SignatureError, signature_of
 from surgery.errors import EditError
+from surgery.graph.analysis import Analysis, analysis_of
 from surgery.graph.inference import Inferred, infer
+from surgery.graph.proven import proven_analysis_of
 from surgery.graph.schemas import Schema
 from surgery.graph.structure import Attribute, Body, Info, Node, Reference, Tensor, opset_of
 from surgery.graph.symbolic import Fact, Values
@@ -17,6 +20,14 @@ from surgery.graph.weights import Weight
 from surgery.wording import counted
 
 _CAST_LIKE_OPSET = 15
+
+
+class ExactDraft(Draft):
+    """An edit that must keep the model's meaning, and so believes no name of a dim."""
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        return proven_analysis_of(self.parent)
 
 
 class Value(Operand):
@@ -61,7 +72,8 @@ class Value(Operand):
 
     def is_size(self, size: Dim, dim: Dim) -> bool:
         """Say whether two sizes are surely equal."""
-        return size == dim and (isinstance(size, int) or size in self._draft.index.dim_names)
+        is_proven = isinstance(size, int) or isinstance(self._draft, ExactDraft)
+        return size is not None and size == dim and is_proven
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.type}>"
@@ -230,7 +242,9 @@ class Builder:
     def _declare(self, tensor: Tensor) -> None:
         """A custom operator is taken to give what the tensor was, as nothing can infer it."""
         if tensor.id not in self._body.declared and tensor not in self.draft.index.exits:
-            self.draft.declared[self._body.id][tensor.id] = Info.of(self.draft.fact(tensor).type)
+            # The names that an exact edit gives to sizes do not belong in the file.
+            fact = self.draft.new_facts.get(tensor) or analysis_of(self.draft.parent).fact(tensor)
+            self.draft.declared[self._body.id][tensor.id] = Info.of(fact.type)
 
     def needed(self, results: dict[Tensor, Tensor]) -> list[Node]:
         """Return the nodes behind some results, each result swapped for the tensor it maps to."""

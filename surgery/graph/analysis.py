@@ -13,7 +13,7 @@ from surgery.graph.index import constant_weight, index_of
 from surgery.graph.inference import Inferred, infer
 from surgery.graph.recent import Recent
 from surgery.graph.schemas import schema_of
-from surgery.graph.structure import Attribute, Body, Function, Graph, Node, Reference, Tensor
+from surgery.graph.structure import Attribute, Body, Function, Graph, Info, Node, Reference, Tensor
 from surgery.graph.symbolic import Fact
 from surgery.graph.types import UNKNOWN, Type
 
@@ -21,7 +21,7 @@ _NOTHING = Fact()
 _MAX_CALL_DEPTH = 50
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     """What a body is walked under."""
 
     opsets: Mapping[str, int]
@@ -44,10 +44,10 @@ class Analysis:
         self._over_calls: dict[int, Fact] = {}
         self._unedited = parent.main if parent and _same_setting(parent, graph) else None
 
-        self._walk(graph.main, [], _Frame(graph.opsets))
+        self._walk(graph.main, [], Frame(graph.opsets))
         for function in graph.functions:
             if function.key not in self._index.calls:
-                self._call(function, (), (), _Frame(graph.opsets))
+                self._call(function, (), (), Frame(graph.opsets))
         self.facts.update(self._over_calls)
         self.retyped = [t for t in self._changed if self.type(t) != self._old[t.id].type]
         del self._old, self._old_nodes, self._unedited, self._calls
@@ -62,15 +62,18 @@ class Analysis:
         """Return what a node is inferred from. A subclass may try out other inputs here."""
         return tuple([self.facts.get(t.id, _NOTHING) if t else None for t in node.inputs])
 
-    def _walk(self, body: Body, given: Sequence[Type | Fact], frame: _Frame) -> list[Fact]:
+    def _declared(self, info: Info) -> Type:
+        """Return what is believed of a declaration."""
+        return info.type
+
+    def _walk(self, body: Body, given: Sequence[Type | Fact], frame: Frame) -> list[Fact]:
         unedited = self._unedited if body is self._index.main else None
         for at, (tensor, info) in enumerate(body.feeds):
-            passed = given[at] if at < len(given) else info.type
+            declared = self._declared(info)
+            passed = given[at] if at < len(given) else declared
             fact = passed if isinstance(passed, Fact) else Fact(passed)
             stale = self._is_outdated(tensor, fact.type) and fact.type.shape is not None
-            self._record(
-                tensor, fact if stale else fact._replace(type=fact.type.refined(info.type))
-            )
+            self._record(tensor, fact if stale else fact._replace(type=fact.type.refined(declared)))
         for tensor, weight in body.weights.items():
             if not unedited or unedited.weights.get(tensor) is not weight:
                 self._record(tensor, Fact.of(weight))
@@ -90,11 +93,11 @@ class Analysis:
                 if made:
                     if trusted and (fact.type.sizes is None or not fact.type.dtype):
                         for info in filter(None, (body.declared.get(made.id), hints.get(made.id))):
-                            fact = Fact(fact.type.refined(info.type), fact.values)
+                            fact = Fact(fact.type.refined(self._declared(info)), fact.values)
                     self._record(made, fact, trusted)
         return [self.fact(port.tensor) for port in body.outputs]
 
-    def _infer(self, node: Node, inputs: tuple[Fact | None, ...], frame: _Frame) -> Inferred:
+    def _infer(self, node: Node, inputs: tuple[Fact | None, ...], frame: Frame) -> Inferred:
         unknown = (_NOTHING,) * len(node.outputs)
         if node.op == "Constant" and (weight := constant_weight(node)):
             return Inferred((Fact.of(weight), *unknown)[: len(unknown)])
@@ -120,13 +123,13 @@ class Analysis:
         function: Function,
         inputs: tuple[Fact | None, ...],
         attributes: tuple[Attribute, ...],
-        frame: _Frame,
+        frame: Frame,
     ) -> tuple[Fact, ...]:
         key = (function, inputs, attributes)
         if key not in self._calls and frame.depth < _MAX_CALL_DEPTH:
             self._calls[key] = ()  # A recursive call then finds nothing, and ends.
             arguments = {entry.name: entry for entry in (*function.defaults, *attributes)}
-            inner = _Frame({**frame.opsets, **function.opsets}, arguments, True, frame.depth + 1)
+            inner = Frame({**frame.opsets, **function.opsets}, arguments, True, frame.depth + 1)
             given = [fact or _NOTHING for fact in inputs]
             self._calls[key] = tuple(self._walk(function.body, given, inner))
             self._note_call(function)
@@ -151,7 +154,7 @@ class Analysis:
         ):
             self._outdated.add(tensor)
 
-    def _record_error(self, node: Node, error: str, frame: _Frame) -> None:
+    def _record_error(self, node: Node, error: str, frame: Frame) -> None:
         if error and (frame.runs or node.id not in self._old_nodes):
             self.errors[node.id] = error
         elif frame.arguments is None or self._old_nodes.get(node.id) is not node:

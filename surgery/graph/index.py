@@ -168,14 +168,6 @@ class Index:
                 fixed.update(node.writes)
         return fixed
 
-    @cached_property
-    def dim_names(self) -> set[str]:
-        """The inputs' named dims, less any that an input repeats, perhaps for unequal sizes."""
-        shapes = [info.type.shape or () for _, info in self.main.feeds]
-        names = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
-        repeated = {dim for shape in shapes for dim in names if shape.count(dim) > 1}
-        return names - repeated
-
     def all_weights(self) -> Iterator[Weight]:
         yield from self.initializers.values()
         holders = [node.attributes for node in self.nodes.values()]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from surgery.editing.building import Value
+from surgery.editing.building import ExactDraft, Value
 from surgery.editing.draft import Draft
 from surgery.errors import TargetError
 from surgery.graph.index import index_of
@@ -27,7 +27,7 @@ class Probe(NamedTuple):
 
 def probes(graph: Graph, uses: dict[int, Use], target: Target) -> list[Probe]:
     """A real compiler may fail on one candidate. The others are then tried in halves."""
-    draft, made, results = Draft(graph), {}, []
+    draft, made, results = ExactDraft(graph), {}, []
     for key, use in uses.items():
         if isinstance(done := built(draft, use), Built):
             own = [x.tensor for x in done.results if isinstance(x, Value)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from surgery.editing import replacing
-from surgery.editing.building import Builder
+from surgery.editing.building import Builder, ExactDraft
 from surgery.editing.committing import Edited, commit
 from surgery.editing.draft import Draft
 from surgery.editing.matching import match
@@ -138,7 +138,7 @@ def _built(draft: Draft, use: Use) -> Built:
 
 def obstacles(graph: Graph, uses: Iterable[Use]) -> dict[Rule, str]:
     """Return a sentence for each rule that could not be built somewhere, and gave a reason."""
-    draft, found = Draft(graph), dict[Rule, str]()
+    draft, found = ExactDraft(graph), dict[Rule, str]()
     for use in uses:
         if isinstance(outcome := built(draft, use), Declined) and outcome.reason:
             sentence = f"{use.rule.name} does not apply at {use.site.label}: {outcome.reason}"
@@ -158,7 +158,7 @@ def rewritten(
     graph: Graph, uses: Iterable[Use], declined: Callable[[Use], None] | None = None
 ) -> Rewritten | None:
     """Of uses that overlap, the first that does not decline wins. None if nothing applies."""
-    draft, taken, applied = Draft(graph), set[Node](), []
+    draft, taken, applied = ExactDraft(graph), set[Node](), []
     for use in uses:
         if not taken.isdisjoint(use.site.nodes):
             continue

@@ -9,9 +9,9 @@ from surgery.editing.committing import commit
 from surgery.editing.draft import Draft
 from surgery.errors import RunError
 from surgery.graph import walking
-from surgery.graph.analysis import analysis_of
 from surgery.graph.index import RANDOM, constant_weight, index_of
 from surgery.graph.lineage import Rewrite
+from surgery.graph.proven import proven_analysis_of
 from surgery.graph.structure import Body, Graph, Node, Port, Reference, Tensor
 from surgery.graph.types import known_sum, numpy_dtype
 from surgery.graph.weights import Weight
@@ -27,7 +27,7 @@ _NEVER = {"DequantizeLinear", "Dropout", *RANDOM}
 
 def foldable(graph: Graph, allowed: Callable[[Node], bool]) -> list[Node]:
     """Return the nodes whose results are the same in every run, Constants aside."""
-    index, analysis = index_of(graph), analysis_of(graph)
+    index, analysis = index_of(graph), proven_analysis_of(graph)
     known, found = set(index.initializers), []
     for node in index.nodes.values():
         if constant_weight(node):
@@ -47,7 +47,7 @@ def _is_affordable(graph: Graph, node: Node) -> bool:
     index = index_of(graph)
     if index.callee(node) or any(isinstance(a.value, Reference) for a in node.attributes):
         return False
-    size = known_sum(analysis_of(graph).type(tensor).nbytes for tensor in node.writes)
+    size = known_sum(proven_analysis_of(graph).type(tensor).nbytes for tensor in node.writes)
     return all(map(index.constant, node.reads)) if size is None else size <= _MOST_COMPUTED_BYTES
 
 
@@ -119,7 +119,7 @@ def _within_allowance(graph: Graph, nodes: Collection[Node]) -> dict[Node, None]
         freed |= dict.fromkeys(node.writes, sum(map(share, node.reads)) / len(node.writes))
     for node in reversed(list(chosen)):
         stored = (t for t in node.writes if _is_read_outside(graph, t, chosen))
-        growth = sum((analysis_of(graph).type(t).nbytes or 0) - freed[t] for t in stored)
+        growth = sum((proven_analysis_of(graph).type(t).nbytes or 0) - freed[t] for t in stored)
         if growth > max(allowance, _MOST_TRIFLING_BYTES):
             del chosen[node]
         else:
@@ -129,7 +129,7 @@ def _within_allowance(graph: Graph, nodes: Collection[Node]) -> dict[Node, None]
 
 def _computed(graph: Graph, tensors: list[Tensor]) -> dict[Tensor, Weight]:
     """Tiny values come from the analysis, and others from onnxruntime. Some may be missing."""
-    index, analysis = index_of(graph), analysis_of(graph)
+    index, analysis = index_of(graph), proven_analysis_of(graph)
     results = {t: weight for t in tensors if (weight := index.constant(t))}
     facts = {t: analysis.fact(t) for t in tensors if t not in results}
     results |= {t: Weight.of(fact.array()) for t, fact in facts.items() if fact.is_constant}
@@ -157,13 +157,13 @@ def _run(graph: Graph, tensors: list[Tensor]) -> dict[Tensor, Weight]:
 
 
 def _is_as_foreseen(graph: Graph, tensor: Tensor, array: np.ndarray) -> bool:
-    kind = analysis_of(graph).type(tensor)
+    kind = proven_analysis_of(graph).type(tensor)
     small = kind.sizes is not None or array.nbytes <= _LEAST_GROWTH_BYTES
     return small and bool(kind.dtype) and array.dtype == numpy_dtype(kind.dtype)
 
 
 def _sources(graph: Graph, tensors: Iterable[Tensor]) -> tuple[list[Node], dict[Tensor, Weight]]:
-    index, analysis = index_of(graph), analysis_of(graph)
+    index, analysis = index_of(graph), proven_analysis_of(graph)
     nodes, weights, pending = set[Node](), {}, list(tensors)
     while pending:
         fact = analysis.fact(tensor := pending.pop())

@@ -8,7 +8,9 @@ import numpy as np
 
 from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView, TensorView
+from surgery.graph.proven import proven_analysis_of
 from surgery.graph.types import Array, Shape
+from surgery.rules.numerics.bounds import scale_of
 from surgery.rules.rule import DeclinedError, need
 
 Shaped = Value | NodeView | TensorView
@@ -17,7 +19,10 @@ MOST_NEW_ELEMENTS = 1 << 22  # The largest constant that a rule may make up.
 
 def dims(tensor: Shaped) -> Shape:
     """Return the shape of a tensor, or of a node's result, if its rank is known."""
-    if (shape := tensor.shape) is None:
+    shape = tensor.shape
+    if isinstance(tensor, NodeView):  # Its own shape rests on what the file says of equal sizes.
+        shape = proven_analysis_of(tensor._graph).type(tensor._node.writes[0]).shape
+    if shape is None:
         raise DeclinedError("the rank of a tensor is unknown. declare() can state it.")
     return shape
 
@@ -39,8 +44,15 @@ def rank(tensor: Shaped) -> int:
 def values(tensor: Value) -> Array:
     """Return a constant's values. Floats come as float64, so that sums of them round only once."""
     if (array := tensor.constant) is None:
-        raise DeclinedError(f"{tensor.name!r} is not a constant.")
+        raise DeclinedError
     return array.astype(np.float64) if "float" in array.dtype.name else array
+
+
+def need_in_range(weights: Array, dtype: str | None) -> Array:
+    """Return rescaled weights, unless they would round to zero, or overflow in a sum."""
+    largest, scale = np.abs(weights).max(initial=0), scale_of(dtype)
+    need(largest == 0 or scale.smallest < largest < scale.huge, f"{dtype} cannot hold its weights.")
+    return weights
 
 
 def numbers(node: NodeView, name: str, default: Any = None) -> Any:

@@ -3,6 +3,7 @@
 An adapter adjusts the call and returns None, or returns what to compute in its place.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from surgery.editing.decomposed import CUBIC_GAIN, TANH_GAIN
 from surgery.editing.opsets.call import Call
+from surgery.editing.reshapes import constant_for, reshaped_exactly
 from surgery.errors import EditError
 
 
@@ -25,28 +27,42 @@ def _softmax(call: Call) -> Any:
         return None
     if call.gains(13):
         flat = apply(op.Flatten(call.x, axis=axis), axis=1)
-        return op.Reshape(flat, _shape_of(call))
+        return _in_shape_of_input(call, flat)
     order = [*range(axis), last, *range(axis + 1, last), axis]
     return op.Transpose(apply(op.Transpose(call.x, perm=order), axis=last), perm=order)
 
 
-def _shape_of(call: Call) -> Any:
-    shape = call.x.shape
-    static = shape is not None and all(isinstance(dim, int) for dim in shape)
-    return np.array(shape, np.int64) if static else call.op.Shape(call.x)
+def _in_shape_of_input(call: Call, flat: Any) -> Any:
+    return reshaped_exactly(call.op, flat, call.op.Shape(call.x), call.target)
 
 
-def _split(call: Call) -> None:
+def _split(call: Call) -> Any:
+    """From opset 18 on, the last of equal parts may be shorter."""
     if call.gains(18) and call.get("split") is None:
         call.attributes["num_outputs"] = call.outputs
-    elif call.loses(18) and call.attributes.pop("num_outputs", None) and call.x.shape:
-        size = call.x.shape[call.get("axis")]
-        if isinstance(size, int) and size % call.outputs:
-            part = -(-size // call.outputs)
-            call.attributes["split"] = [
-                *[part] * (call.outputs - 1),
-                size - part * (call.outputs - 1),
-            ]
+    if not (call.loses(18) and call.attributes.pop("num_outputs", None)) or call.outputs == 1:
+        return None
+    size = call.x.shape[call.get("axis")] if call.x.shape else None
+    if not isinstance(size, int):
+        return _split_at_run_time(call)
+    if size % call.outputs:
+        part = -(-size // call.outputs)
+        call.attributes["split"] = [*[part] * (call.outputs - 1), size - part * (call.outputs - 1)]
+    return None
+
+
+def _split_at_run_time(call: Call) -> Any:
+    if call.target < 10:
+        raise EditError("its parts depend on a free size, which needs opset 10; use fix_shapes()")
+    op, count = call.op, call.outputs
+    axis = call.get("axis") if call.target >= 11 else call.get("axis") % call.rank
+    size = op.Gather(op.Shape(call.x), [axis])
+    part = (size + (count - 1)) / count
+    if call.target < 13:  # The sizes of a Split's parts are an attribute.
+        edges = [[0], *(part * at for at in range(1, count)), size]
+        return tuple(op.Slice(call.x, *span, [axis]) for span in itertools.pairwise(edges))
+    parts = op.Concat(*[part] * (count - 1), size - part * (count - 1), axis=0)
+    return op.Split(call.x, parts, axis=axis, _outputs=count)
 
 
 def _resize(call: Call) -> Any:
@@ -157,11 +173,19 @@ def _dft(call: Call) -> None:
         call.attributes["axis"] = call.rank - 2
 
 
-def _reshape(call: Call) -> None:
-    """allowzero matters only to a target with a 0 in it, and sizes of real tensors are not 0."""
-    sizes = call.builder.draft.fact(call.inputs[-1].tensor).values
-    if call.loses(14) and call.get("allowzero") and sizes is not None and 0 not in sizes:
-        del call.attributes["allowzero"]
+def _reshape(call: Call) -> Any:
+    """allowzero matters only where a size turns out to be 0."""
+    if not (call.loses(14) and call.attributes.pop("allowzero", 0)):
+        return None
+    x, shape = call.x, call.get("shape")
+    known = shape.known or ()
+    if shape.known is not None and all(isinstance(size, int) and size for size in known):
+        return None
+    result = call.op.Reshape(x, shape).shape if -1 in known else known
+    if (constant := constant_for(x, shape, result or (), allowzero=1)) is not None:
+        return call.op.Reshape(x, np.array(constant, np.int64))
+    # With allowzero, ONNX forbids a 0 beside a -1.
+    return None if -1 in known else reshaped_exactly(call.op, x, shape, call.target)
 
 
 def _shape(call: Call) -> Any:
@@ -208,17 +232,27 @@ def _batch_norm(call: Call) -> None:
         raise EditError("its training outputs differ from opset 14 on")
 
 
+def _in_groups(call: Call, groups: int) -> Any:
+    """Reshape to [N, groups, rest]. A -1 for the rest would fail on an empty batch."""
+    op = call.op
+    rows = op.Unsqueeze(op.Flatten(call.x, axis=1), axes=[1])
+    if isinstance(length := rows.shape[2], int) and length:
+        return op.Reshape(call.x, [0, groups, length // groups])
+    rest = op.Gather(op.Shape(rows), [2]) / groups
+    return op.Reshape(rows, op.Concat([0, groups], rest, axis=0))
+
+
 def _group_norm(call: Call) -> Any:
     """Until opset 21, scale and bias are per group. No runtime keeps that form, so spell it out."""
     if call.source >= 21 and call.target >= 21:
         return None
     op, groups = call.op, call.get("num_groups")
-    grouped = op.Reshape(call.x, [0, groups, -1])
+    grouped = _in_groups(call, groups)
     per_group = (
         [call.get("scale"), call.get("bias")] if call.source < 21 else [[1] * groups, [0] * groups]
     )
     normal = op.InstanceNormalization(grouped, *per_group, epsilon=call.get("epsilon"))
-    result = op.Reshape(normal, _shape_of(call))
+    result = _in_shape_of_input(call, normal)
     if call.source < 21:
         return result
     scale, bias = (

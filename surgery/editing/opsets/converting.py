@@ -8,7 +8,7 @@ import numpy as np
 from onnx import FunctionProto, NodeProto, TensorProto, defs, helper
 
 from surgery.editing import arguments
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Builder, ExactDraft, Value
 from surgery.editing.committing import Edited, commit
 from surgery.editing.draft import Draft
 from surgery.editing.opsets.adapters import ADAPTERS
@@ -47,7 +47,9 @@ def to_opset(graph: Graph, target: int) -> Edited:
         dataclasses.replace(f, opsets=_moved(f.opsets, target)) for f in graph.functions
     )
     moved = dataclasses.replace(graph, opsets=_moved(graph.opsets, target), functions=functions)
-    draft = Draft(dataclasses.replace(moved, ir_version=_ir_version(graph, moved.opsets)), graph)
+    draft = ExactDraft(
+        dataclasses.replace(moved, ir_version=_ir_version(graph, moved.opsets)), graph
+    )
     if graph.ir_version < 4 <= draft.graph.ir_version:  # Listed weights would become overridable.
         draft.body_fields[graph.main.id]["inputs"] = tuple(graph.main.feeds)
     blockers: dict[tuple[str, str], list[Node]] = {}

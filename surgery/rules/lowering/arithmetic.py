@@ -6,10 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Value
+from surgery.editing.sites import Site
+from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
-from surgery.rules.finiteness import need_finite
+from surgery.graph.structure import Graph
 from surgery.rules.forms import again, dims, rank, sizes, values
+from surgery.rules.numerics.bounds import scale_of
+from surgery.rules.numerics.conditions import (
+    need_finite,
+    need_no_infinity,
+)
+from surgery.rules.numerics.estimates import bounds_of
 from surgery.rules.rule import FLOATS, float_rule, need, rule
 
 BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow")
@@ -36,7 +44,14 @@ def div_as_mul(op: Any, x: Value, y: Value) -> Any:
     return x * (1 / values(y))
 
 
-@float_rule("Div")
+def _invertible_divisor(graph: Graph, site: Site) -> None:
+    """The reciprocal of a tiny number overflows, even where the quotient does not."""
+    divisor, scale = site.root.reads[1], scale_of(NodeView(graph, site.root).dtype)
+    is_safe = bounds_of(graph, divisor).least_magnitude >= scale.smallest
+    need(is_safe, f"{divisor.name!r} may be too close to zero to have a reciprocal.")
+
+
+@float_rule("Div", provided=[_invertible_divisor])
 def div_as_pow(op: Any, x: Value, y: Value) -> Any:
     """x * y ** -1."""
     need(not y.is_constant)
@@ -74,7 +89,13 @@ def abs_as_relus(op: Any, x: Value) -> Any:
     return op.Relu(x) + op.Relu(x * -1)
 
 
-@float_rule("Max", "Min")
+def _open_end_is_finite(graph: Graph, site: Site) -> None:
+    """Even without a bound, a Clip brings an infinity back to the largest float."""
+    is_max = site.root.op == "Max"
+    need_no_infinity(graph, site.root.writes[0], below=not is_max, above=is_max)
+
+
+@float_rule("Max", "Min", provided=[_open_end_is_finite])
 def bound_as_clip(op: Any, *inputs: Value, node: NodeView) -> Any:
     """Clip, for the Max or Min with one number."""
     need(len(inputs) == 2)
@@ -127,13 +148,17 @@ def broadcast_1d_as_2d(op: Any, *inputs: Value, node: NodeView) -> Any:
     return op.Squeeze(again(op, node, *raised), axes=[2])
 
 
-@rule("Where")
-def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value, *, builder: Builder) -> Any:
+def _finite_sides(graph: Graph, site: Site) -> None:
+    index, (condition, *sides) = index_of(graph), site.root.reads
+    for side in sides:
+        if not (index.constant(condition) and index.constant(side)):
+            need_finite(graph, side, everywhere=True)
+
+
+@rule("Where", provided=[_finite_sides])
+def where_as_arithmetic(op: Any, condition: Value, x: Value, y: Value) -> Any:
     """x * mask + y * (1 - mask)."""
     need(x.dtype in FLOATS)
-    for operand in (condition, x, y):
-        if not (operand.is_constant and condition.is_constant):
-            need_finite(builder, operand)
     if condition.is_constant:  # A constant side may then hold infinities, as attention masks do.
         sides = (x, values(condition)), (y, ~values(condition))
         first, second = (

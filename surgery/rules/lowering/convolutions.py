@@ -24,6 +24,9 @@ from surgery.rules.forms import (
     static,
     values,
 )
+from surgery.rules.numerics.conditions import (
+    finite_inputs,
+)
 from surgery.rules.rule import float_rule, need
 from surgery.rules.windows import Window, subsampled
 
@@ -62,7 +65,7 @@ def conv_stride_halved(op: Any, x: Value, weight: Value, bias: Value, *, node: N
     return subsampled(op, again(op, node, x, weight, bias, **halved.attributes), rest)
 
 
-@float_rule("Conv")
+@float_rule("Conv", provided=[finite_inputs])
 def conv_kernel_made_odd(op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView) -> Any:
     """Add zeros to an even, oblong or one-element kernel, until it is an odd square."""
     window = Window.of(node, x, weight)
@@ -78,7 +81,7 @@ def conv_kernel_made_odd(op: Any, x: Value, weight: Value, bias: Value, *, node:
     return again(op, node, x, _extended(values(weight), before, after), bias, **grown.attributes)
 
 
-@float_rule("Conv")
+@float_rule("Conv", provided=[finite_inputs])
 def conv_dilation_as_zeros(op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView) -> Any:
     """A larger kernel, with zeros between the taps."""
     window = Window.of(node, x, weight)
@@ -90,7 +93,7 @@ def conv_dilation_as_zeros(op: Any, x: Value, weight: Value, bias: Value, *, nod
     return again(op, node, x, kernel, bias, **dense.attributes)
 
 
-@float_rule("Conv")
+@float_rule("Conv", provided=[finite_inputs])
 def conv_kernel_in_tiles(op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView) -> Any:
     """A sum of Convs with kernels of at most 7, each on a shifted view of the input."""
     window = Window.of(node, x, weight)
@@ -181,7 +184,7 @@ def conv_groups_apart(
     return joined(op, parts, 1)
 
 
-@float_rule("Conv", "ConvTranspose")
+@float_rule("Conv", "ConvTranspose", provided=[finite_inputs])
 def conv_groups_as_dense(
     op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView, group: int
 ) -> Any:
@@ -232,7 +235,7 @@ def _transposed_window(node: NodeView, x: Value, weight: Value) -> tuple[Window,
     return window, node.parameter("output_padding") or [0] * len(window.kernel)
 
 
-@float_rule("ConvTranspose")
+@float_rule("ConvTranspose", provided=[finite_inputs])
 def deconv_kernel_made_even(
     op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView
 ) -> Any:
@@ -246,7 +249,7 @@ def deconv_kernel_made_even(
     return again(op, node, x, kernel, bias, **grown.attributes)
 
 
-@float_rule("ConvTranspose")
+@float_rule("ConvTranspose", provided=[finite_inputs])
 def deconv_as_conv(
     op: Any, x: Value, weight: Value, bias: Value, *, node: NodeView, group: int
 ) -> Any:

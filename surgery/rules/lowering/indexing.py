@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView
-from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import (
     MOST_NEW_ELEMENTS,
     around,
@@ -23,6 +22,10 @@ from surgery.rules.forms import (
     static,
     swapped,
     values,
+)
+from surgery.rules.numerics.conditions import (
+    finite_input_everywhere,
+    finite_inputs,
 )
 from surgery.rules.rule import float_rule, need, rule
 from surgery.rules.windows import subsampled
@@ -82,15 +85,14 @@ def slice_as_gather(op: Any, x: Value, *, node: NodeView) -> Any:
     return op.Gather(x, list(kept), axis=axis)
 
 
-@float_rule("Slice")
-def strided_slice_as_pool(op: Any, x: Value, *, node: NodeView, builder: Builder) -> Any:
+@float_rule("Slice", provided=[finite_inputs])
+def strided_slice_as_pool(op: Any, x: Value, *, node: NodeView) -> Any:
     """Plain Slices for the range, and a pool of one element for the steps."""
     found = cuts(node, x)
     steps = {axis: kept.step for axis, kept in found.items()}
     need(found and min(steps.values()) > 0 and max(steps.values()) > 1)
     in_plane = rank(x) == 4 and all(axis > 1 or step == 1 for axis, step in steps.items())
     need(in_plane or len(found) == 1)
-    need_finite(builder, x)
     for axis, kept in found.items():
         reaches_end = kept[-1] + kept.step >= sizes(x)[axis]
         x = sliced(op, x, axis, kept.start, sizes(x)[axis] if reaches_end else kept[-1] + 1)
@@ -168,14 +170,11 @@ def gather_of_rows(op: Any, x: Value, indices: Value, *, node: NodeView, axis: i
     return reshaped(op, rows, sizes(node))
 
 
-@float_rule("Gather")
-def gather_as_matmul(
-    op: Any, x: Value, indices: Value, *, node: NodeView, axis: int, builder: Builder
-) -> Any:
+@float_rule("Gather", provided=[finite_input_everywhere])
+def gather_as_matmul(op: Any, x: Value, indices: Value, *, node: NodeView, axis: int) -> Any:
     """A product with a matrix of zeros and ones, for constant indices."""
     positions, length = _positions(x, indices, axis), sizes(x)[axis]
     need(length * len(positions) <= MOST_NEW_ELEMENTS)
-    need_finite(builder, x)
     picks = (np.arange(length)[:, None] == positions).astype(float)
     return reshaped(op, swapped(op, swapped(op, x, axis, -1) @ picks, axis, -1), sizes(node))
 

@@ -22,6 +22,9 @@ from surgery.rules.forms import (
     transposed,
 )
 from surgery.rules.lowering.arithmetic import BINARY
+from surgery.rules.numerics.conditions import (
+    finite_inputs,
+)
 from surgery.rules.rule import float_rule, need, rule
 
 
@@ -133,14 +136,14 @@ def _shuffle(depth: int, block: int, mode: str) -> Any:
     return np.eye(depth).reshape(depth, block, block, -1).transpose(0, 3, 1, 2)
 
 
-@float_rule("DepthToSpace")
+@float_rule("DepthToSpace", provided=[finite_inputs])
 def depth_to_space_as_deconv(op: Any, x: Value, *, blocksize: int, mode: str) -> Any:
     """ConvTranspose with a kernel of zeros and ones."""
     kernel = _shuffle(static(dims(x)[1:2])[0], blocksize, mode)
     return op.ConvTranspose(x, kernel, strides=[blocksize] * 2)
 
 
-@float_rule("DepthToSpace")
+@float_rule("DepthToSpace", provided=[finite_inputs])
 def depth_to_space_after_conv(op: Any, x: Value, *, blocksize: int, mode: str) -> Any:
     """A 1x1 Conv that sorts the channels, so that the mode can be DCR."""
     need(mode == "CRD")
@@ -149,7 +152,7 @@ def depth_to_space_after_conv(op: Any, x: Value, *, blocksize: int, mode: str) -
     return op.DepthToSpace(op.Conv(x, kernel), blocksize=blocksize)
 
 
-@float_rule("SpaceToDepth")
+@float_rule("SpaceToDepth", provided=[finite_inputs])
 def space_to_depth_as_conv(op: Any, x: Value, *, blocksize: int, mode: str) -> Any:
     """Conv with a kernel of zeros and ones."""
     kernel = _shuffle(static(dims(x)[1:2])[0] * blocksize**2, blocksize, mode)

@@ -9,6 +9,9 @@ import numpy as np
 from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView
 from surgery.rules.forms import again, dims, only_first_output, rank, sizes, static
+from surgery.rules.numerics.conditions import (
+    finite_input_to_max,
+)
 from surgery.rules.rule import float_rule, need
 from surgery.rules.windows import Window, subsampled
 
@@ -94,7 +97,7 @@ def average_pool_padding_apart(op: Any, x: Value, *, node: NodeView) -> Any:
     return op.AveragePool(window.padded(op, x), **window.unpadded().attributes)
 
 
-@float_rule(*_GLOBAL)
+@float_rule(*_GLOBAL, provided=[finite_input_to_max])
 def global_pool_as_reduce(op: Any, x: Value, *, node: NodeView) -> Any:
     """ReduceMean or ReduceMax."""
     need(rank(x) > 2)

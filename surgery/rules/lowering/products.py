@@ -9,7 +9,16 @@ import numpy as np
 
 from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView
-from surgery.rules.forms import affine, rank, reshaped, sizes, swapped, transposed, values
+from surgery.rules.forms import (
+    affine,
+    need_in_range,
+    rank,
+    reshaped,
+    sizes,
+    swapped,
+    transposed,
+    values,
+)
 from surgery.rules.rule import float_rule, need
 
 
@@ -18,7 +27,11 @@ def _factors(op: Any, node: NodeView, a: Value, b: Value) -> tuple[Any, Any, flo
     left = op.Transpose(a, perm=[1, 0]) if node.parameter("transA") else a
     right = op.Transpose(b, perm=[1, 0]) if node.parameter("transB") else b
     alpha = node.parameter("alpha")
-    return (left, affine(right, alpha), 1) if b.is_constant else (left, right, alpha)
+    if not b.is_constant:
+        return left, right, alpha
+    if alpha != 1:
+        need_in_range(values(b) * alpha, b.dtype)
+    return left, affine(right, alpha), 1
 
 
 @float_rule("Gemm")
@@ -26,7 +39,7 @@ def gemm_as_matmul(op: Any, a: Value, b: Value, c: Value, *, node: NodeView, bet
     """MatMul and Add."""
     left, right, alpha = _factors(op, node, a, b)
     product = affine(left @ right, alpha)
-    return product if c is None else product + affine(c, beta)
+    return product if c is None or not beta else product + affine(c, beta)
 
 
 @float_rule("Gemm")
@@ -36,7 +49,7 @@ def gemm_made_plain(op: Any, a: Value, b: Value, c: Value, *, node: NodeView, be
     columns = sizes(b)[0 if node.parameter("transB") else 1]
     unusual = node.parameter("transA") or (node.parameter("alpha"), beta) != (1, 1)
     need(unusual or c is None or c.shape != (columns,))
-    bias = np.zeros(1) if c is None else values(c) * beta
+    bias = np.zeros(1) if c is None or not beta else values(c) * beta
     need(bias.ndim < 2 or len(bias) == 1)
     left, right, _ = _factors(op, node, a, b)
     return op.Gemm(left, right, np.broadcast_to(bias.ravel(), columns))

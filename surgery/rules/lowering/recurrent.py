@@ -40,7 +40,7 @@ class _Cell(NamedTuple):
         else:
             recalled = reset * (hidden @ self.recurrence[1] + self.last_bias)
         fresh = squash(sliced(self.op, x, 1, 2 * width, 3 * width) + recalled)
-        return [fresh + update * (hidden - fresh)]
+        return [(1 - update) * fresh + update * hidden]
 
     def lstm(self, x: Any, hidden: Any, memory: Any) -> list[Any]:
         gate, squash, emit = self.activations

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Value
 from surgery.graph.inspection import NodeView
-from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import (
     MOST_NEW_ELEMENTS,
     again,
@@ -22,6 +21,10 @@ from surgery.rules.forms import (
     static,
     swapped,
     transposed,
+)
+from surgery.rules.numerics.conditions import (
+    finite_input_to_max,
+    finite_inputs,
 )
 from surgery.rules.rule import float_rule, need, rule
 
@@ -42,12 +45,10 @@ def _rows(op: Any, x: Value, axes: list[int]) -> Any:
     return reshaped(op, moved, (math.prod(sizes(x)) // length, length))
 
 
-@float_rule("ReduceMean", "ReduceMax")
-def reduce_as_global_pool(op: Any, x: Value, *, node: NodeView, builder: Builder) -> Any:
+@float_rule("ReduceMean", "ReduceMax", provided=[finite_input_to_max])
+def reduce_as_global_pool(op: Any, x: Value, *, node: NodeView) -> Any:
     """GlobalAveragePool or GlobalMaxPool."""
     axes = _axes(node, x)
-    if node.op == "ReduceMax":
-        need_finite(builder, x)
     pool = op.GlobalAveragePool if node.op == "ReduceMean" else op.GlobalMaxPool
     if rank(x) == 4 and axes == [2, 3]:
         return pool(x) if node.parameter("keepdims") else op.Flatten(pool(x))
@@ -108,7 +109,7 @@ def reduce_as_sum(op: Any, x: Value, *, node: NodeView, keepdims: int) -> Any:
     return last(total) if last else total
 
 
-@float_rule("CumSum")
+@float_rule("CumSum", provided=[finite_inputs])
 def cumsum_as_matmul(op: Any, x: Value, *, node: NodeView, exclusive: int, reverse: int) -> Any:
     """A product with a triangle of ones."""
     [axis] = numbers(node, "axis")

@@ -18,6 +18,9 @@ from surgery.rules.forms import (
     static,
     swapped,
 )
+from surgery.rules.numerics.conditions import (
+    finite_inputs,
+)
 from surgery.rules.rule import float_rule, need, rule
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
@@ -96,7 +99,7 @@ def resize_nearest_as_deconv(op: Any, x: Value, *, node: NodeView) -> Any:
     return op.ConvTranspose(x, kernel, strides=repeats[2:], group=channels)
 
 
-@float_rule("Resize")
+@float_rule("Resize", provided=[finite_inputs])
 def resize_as_matmul(op: Any, x: Value, *, node: NodeView) -> Any:
     """For each axis, a product with the matrix that the same Resize makes of an identity."""
     by_scales, wanted = bool(numbers(node, "scales")), sizes(node)

@@ -9,9 +9,10 @@ from surgery.editing.building import Value
 from surgery.editing.patterns import Pattern
 from surgery.graph.inspection import NodeView
 from surgery.graph.types import Array
-from surgery.rules.forms import again, only_first_output, rank, sizes, values
+from surgery.rules.forms import again, need_in_range, only_first_output, rank, sizes, values
 from surgery.rules.lowering.joining import pad_value, padding
 from surgery.rules.lowering.normalization import batchnorm_terms
+from surgery.rules.numerics.bounds import is_swamped
 from surgery.rules.rule import float_rule, need, rule
 from surgery.rules.simplifying.idle import fits_into
 from surgery.rules.windows import Window
@@ -49,7 +50,8 @@ def _rescaled(
     old = 0 if bias is None else values(bias) * layer.parameter("beta", 1)
     kernel: Any = weight
     if np.any(scale != 1):
-        kernel = values(weight) * gains.reshape(*gains.shape, *[1] * (len(shape) - 2))
+        gains = gains.reshape(*gains.shape, *[1] * (len(shape) - 2))
+        kernel = need_in_range(values(weight) * gains, x.dtype)
     unbiased = bias is None and not np.any(shift)
     return again(op, layer, x, kernel, None if unbiased else old * scale + shift, beta=None)
 
@@ -74,6 +76,11 @@ def batchnorm_into_layer(
     """Fold a BatchNormalization into the Conv, ConvTranspose or Gemm before it."""
     terms = batchnorm_terms(nodes[1], gamma, beta, mean, variance)
     return _rescaled(op, nodes[0], x, weight, bias, *terms)
+
+
+def _need_to_outlast(later: Array, earlier: Array, dtype: str | None) -> None:
+    """In (1 - p) + 1e-9, the epsilon counts only because it is added last."""
+    need(not is_swamped(later, earlier, dtype), "it would round away the smaller constant.")
 
 
 def _adjusted(op: Any, result: Any, constant: Any) -> Any:
@@ -102,7 +109,10 @@ def arithmetic_into_layer(
         and shape[1] == array.size
         and array.size in (1, (nodes[0].shape or (0, 0))[1])
     )
-    return _rescaled(op, nodes[0], x, weight, bias, *_terms(nodes[1], array.ravel()))
+    scale, shift = _terms(nodes[1], array.ravel())
+    if bias is not None:
+        _need_to_outlast(shift, values(bias), x.dtype)
+    return _rescaled(op, nodes[0], x, weight, bias, scale, shift)
 
 
 @float_rule(
@@ -119,7 +129,7 @@ def scaling_into_next_conv(
     """Fold a Mul or Div by one number into the Conv after it."""
     need(nodes[0].op in ("Mul", "Div") and values(constant).size == 1 and fits_into(constant, x))
     scale, _ = _terms(nodes[0], values(constant).ravel())
-    return again(op, nodes[1], x, values(weight) * scale, bias)
+    return again(op, nodes[1], x, need_in_range(values(weight) * scale, x.dtype), bias)
 
 
 def _scaled_product(op: Any, x: Any, weight: Any, factor: Any, bias: Any = None) -> Any:
@@ -134,7 +144,7 @@ def scaling_into_matmul(
     """Fold a Mul or Div by one number into the constant weights of the MatMul before it."""
     need(weight.is_constant and values(factor).size == 1 and rank(factor) < min(2, rank(weight)))
     scale = _terms(node, values(factor))[0].item()
-    product = x @ (values(weight) * scale)
+    product = x @ need_in_range(values(weight) * scale, x.dtype)
     return product if bias is None else product + values(bias) * scale
 
 
@@ -160,6 +170,10 @@ def constants_combined(op: Any, x: Value, first: Value, second: Value, *, node: 
     )
     combined = (np.multiply if node.op == "Mul" else np.add)(values(first), values(second))
     need(np.all((combined == 0) | (np.abs(combined) > np.finfo(str(x.dtype)).smallest_normal)))
+    if node.op == "Add":
+        _need_to_outlast(values(second), values(first), x.dtype)
+        # Adding a large number and taking it away again is a way to round.
+        need(not is_swamped(np.abs(combined) + 1, values(first), x.dtype))
     return again(op, node, x, combined)
 
 

@@ -4,14 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from surgery.editing.building import Builder, Value
+from surgery.editing.building import Value
+from surgery.editing.sites import Site
+from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
+from surgery.graph.structure import Graph
 from surgery.graph.types import numpy_dtype
-from surgery.rules.finiteness import need_finite
 from surgery.rules.forms import dims, numbers, permutation, rank, sizes, values
 from surgery.rules.lowering.indexing import cuts
 from surgery.rules.lowering.resizing import resize_scales
-from surgery.rules.rule import need, rule
+from surgery.rules.numerics.conditions import (
+    first_input,
+    need_finite,
+)
+from surgery.rules.numerics.estimates import estimate_of
+from surgery.rules.rule import DeclinedError, need, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False}
 
@@ -132,10 +139,21 @@ def uniform_where_removed(op: Any, condition: Value, yes: Value, no: Value) -> A
     return taken if fits_into(condition, taken) and fits_into(other, taken) else None
 
 
-@rule(lambda op, x, fill: op.Where(op.IsNaN(x), fill, x), dtypes=["float32"], keep_shared=True)
-def softmax_guard_removed(op: Any, x: Value, fill: Value, *, builder: Builder) -> Any:
+def _softmax_without_mask(graph: Graph, site: Site) -> None:
+    weights = first_input(site)
+    maker = index_of(graph).producer.get(weights)
+    if maker is None or maker.kind != "Softmax":
+        raise DeclinedError
+    need_finite(graph, weights, everywhere=True)
+    need(not estimate_of(graph, maker.reads[0]).source, "an input may be a mask of infinities.")
+
+
+@rule(
+    lambda op, x, fill: op.Where(op.IsNaN(x), fill, x),
+    dtypes=["float32"],
+    keep_shared=True,
+    provided=[_softmax_without_mask],
+)
+def softmax_guard_removed(op: Any, x: Value, fill: Value) -> Any:
     """Remove PyTorch's NaN guard after attention, where no mask can make a NaN."""
-    maker = builder.draft.index.producer.get(x.tensor)
-    need(maker and maker.kind == "Softmax" and fits_into(fill, x))
-    need_finite(builder, x, trusts_inputs=False)  # An input may be a mask of infinities.
-    return x
+    return x if fits_into(fill, x) else None

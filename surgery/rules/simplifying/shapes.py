@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from surgery.editing.building import Builder, Value
+from surgery.editing.reshapes import constant_for, constant_shape
 from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import POINTWISE
 from surgery.rules.forms import (
@@ -23,31 +24,12 @@ from surgery.rules.rule import need, rule
 _BROADCASTING = ("Add", "Sub", "Mul", "Div")
 
 
-def _constant_shape(x: Value, wanted: Any) -> list[int]:
-    """Spell a shape with 0 for what is copied from `x`, and -1 for one other unknown size."""
-    given = x.shape or ()
-    shape = [
-        size
-        if isinstance(size, int)
-        else 0
-        if at < len(given) and x.is_size(size, given[at])
-        else -1
-        for at, size in enumerate(wanted)
-    ]
-    need(shape.count(-1) <= 1)
-    return shape
-
-
 @rule("Reshape")
 def reshape_by_constant(op: Any, x: Value, shape: Value, *, node: NodeView, allowzero: int) -> Any:
     """A constant shape in place of one that is computed."""
-    need(not shape.is_constant and shape.known is not None and not (allowzero and 0 in shape.known))
-    pairs = zip(shape.known or (), dims(node), strict=True)
-    # Where a size is inferred, it may stand in for the -1, and free that for another.
-    wanted = [
-        found if own == -1 and isinstance(found, int) and found else own for own, found in pairs
-    ]
-    return op.Reshape(x, np.array(_constant_shape(x, wanted), np.int64))
+    need(not shape.is_constant)
+    constant = constant_for(x, shape, dims(node), allowzero)
+    return None if constant is None else op.Reshape(x, np.array(constant, np.int64))
 
 
 def _relabelled(op: Any, x: Any) -> Any:
@@ -55,16 +37,17 @@ def _relabelled(op: Any, x: Any) -> Any:
 
 
 @rule(lambda op, x: _relabelled(op, _relabelled(op, x)), keep_shared=True)
-def reshapes_merged(op: Any, x: Value, *, node: NodeView) -> Any:
+def reshapes_merged(op: Any, x: Value, *, node: NodeView, builder: Builder) -> Any:
     """One Reshape for a chain of Reshape, Flatten, Squeeze and Unsqueeze, or none."""
-    need(0 not in dims(node))
-    shape = _constant_shape(x, dims(node))
-    same = (
-        x.shape is not None
-        and len(shape) == rank(x)
-        and all(new in (0, old) for new, old in zip(shape, x.shape, strict=True))
-    )
-    return x if same else op.Reshape(x, np.array(shape, np.int64))
+    wanted = dims(node)
+    if x.shape is not None and len(wanted) == rank(x) and all(map(x.is_size, wanted, x.shape)):
+        return x
+    unsaid = None
+    if node.op == "Reshape" and not node.parameter("allowzero"):
+        old = builder.draft.fact(node._node.reads[-1]).values or ()
+        unsaid = old.index(-1) if -1 in old else None
+    shape = constant_shape(x, wanted, unsaid)
+    return None if shape is None else op.Reshape(x, np.array(shape, np.int64))
 
 
 @rule(lambda op, x: op.Unsqueeze(op.Unsqueeze(x)))
