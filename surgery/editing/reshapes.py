@@ -42,7 +42,7 @@ def constant_for(x: Value, shape: Value, result: Sequence[Dim], allowzero: int) 
         found if own == -1 or (own == 0 and not allowzero) else own
         for own, found in zip(shape.known, result, strict=True)
     ]
-    unsaid = shape.known.index(-1) if -1 in shape.known else None
+    unsaid = shape.known.index(-1) if -1 in shape.known and not allowzero else None
     return constant_shape(x, wanted, unsaid)
 
 

@@ -27,6 +27,13 @@ def dims(tensor: Shaped) -> Shape:
     return shape
 
 
+def fits_into(part: Value, whole: Value) -> bool:
+    """Say whether broadcasting `part` against `whole` surely leaves the shape of `whole`."""
+    pairs = zip(dims(part)[::-1], (whole.shape or ())[::-1], strict=False)
+    fits = all(own == 1 or (isinstance(own, int) and own == other) for own, other in pairs)
+    return fits and (not rank(part) or rank(part) <= rank(whole))
+
+
 def static(shape: Iterable[Any]) -> list[int]:
     found = list(shape)
     need(all(isinstance(dim, int) and dim > 0 for dim in found))

@@ -40,8 +40,10 @@ class Window(NamedTuple):
             slack = zip(window.slack(x), window.strides, window.ends, strict=True)
             window = window._replace(ends=[end + -left % stride for left, stride, end in slack])
             need(window.always_meets_data)
-        if node.op != "ConvTranspose" and all(isinstance(dim, int) for dim in dims(x)[2:]):
-            need(min(window.slack(x)) >= 0)  # Runtimes differ on a window larger than the input.
+        if node.op != "ConvTranspose":  # Runtimes differ on a window larger than the input.
+            extents = zip(dims(x)[2:], window.begins, window.ends, window.spans, strict=True)
+            for size, begin, end, span in extents:
+                need(not isinstance(size, int) or size + begin + end >= span)
         return window
 
     @property

@@ -1,8 +1,7 @@
-import contextlib
-
 import onnx
 import pytest
-from support.models import assert_valid
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+from support.models import assert_valid, plain_session
 from support.operator_cases import close, operator_cases, outputs_of
 
 import surgery
@@ -34,8 +33,17 @@ def test_every_case_survives_graphsurgeon():
     assert changed == []
 
 
+def lacks_a_kernel(model):
+    """onnxruntime has no kernel for some types at some opsets. Any other failure is a fault."""
+    try:
+        plain_session(model)
+    except Exception as error:
+        return isinstance(error, NoKernel)
+    return False
+
+
 def test_a_case_that_moves_to_another_opset_computes_the_same():
-    wrong, moved_count = [], 0
+    wrong, moved_count, returned_count = [], 0, 0
     for case in operator_cases():
         model, expected = surgery.load(case.model), outputs_of(case.model, case)
         if expected is None or not close(expected, list(case.data_sets[0][1])):
@@ -45,14 +53,21 @@ def test_a_case_that_moves_to_another_opset_computes_the_same():
                 moved = model.to_opset(opset)
             except surgery.EditError:
                 continue
-            if (found := outputs_of(moved, case)) is None:  # onnxruntime lacks some old kernels.
+            if lacks_a_kernel(moved):
                 onnx.checker.check_model(moved.to_onnx())
                 continue
             assert_valid(moved)
             moved_count += 1
-            with contextlib.suppress(surgery.EditError):
-                found += outputs_of(moved.to_opset(23), case) or expected
-            if not close(expected * (len(found) // len(expected)), found):
+            if (found := outputs_of(moved, case)) is None or not close(expected, found):
                 wrong.append((case.name, opset))
+            try:
+                returned = moved.to_opset(23)
+            except surgery.EditError:
+                continue
+            if lacks_a_kernel(returned):
+                continue
+            returned_count += 1
+            if (found := outputs_of(returned, case)) is None or not close(expected, found):
+                wrong.append((case.name, opset, 23))
     assert wrong == []
-    assert moved_count > 5000
+    assert min(moved_count, returned_count) > 5000

@@ -53,7 +53,14 @@ def prelu(c, op):
     return op(c.x(shape), np.full(slope, 0.25) if c.flip(0.3) else c.operand(slope))
 
 
-@case("Add", "Sub", "Mul", "Div", "GreaterOrEqual", "LessOrEqual")
+@case("Div")
+def divide(c, op):
+    if c.flip(0.7):
+        return binary(c, op)
+    return op(c.x(shape := c.shape()), c.op.Abs(c.x(shape)) + c.choice([0.5, 1e-5, 0]))
+
+
+@case("Add", "Sub", "Mul", "GreaterOrEqual", "LessOrEqual")
 def binary(c, op):
     x, other = c.x(shape := c.shape(1, 6), positive=True), c.broadcastable([2, *shape])
     y = np.full(other, c.randint(0, 1)) if c.flip(0.3) else c.operand(other, positive=True)
@@ -294,6 +301,8 @@ def relabel(c, op, x=None):
         shape = c.op.Concat(
             *c.choice([sizes, sizes[::-1], [sizes[0], [-1]], [[-1], sizes[0]]]), axis=0
         )
+        if -1 in (shape.known or ()):  # With allowzero, no size beside it may turn out to be 0.
+            return op(x, shape)
     return op(x, shape, allowzero=c.choice([None, 1]))
 
 

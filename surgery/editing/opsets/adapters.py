@@ -123,6 +123,27 @@ def _pool(call: Call) -> None:
         del call.attributes["dilations"]
 
 
+def _clip(call: Call) -> Any:
+    """Where the bounds cross, the upper one wins. Before opset 11 they must not cross."""
+    if not call.loses(11) or call.get("min") is None or call.get("max") is None:
+        return None
+    low, high = call.get("min").constant, call.get("max").constant
+    crosses = low is not None and high is not None and low > high
+    return call.op.Clip(call.x, high, high) if crosses else None
+
+
+def _mean_variance(call: Call) -> None:
+    """From opset 13 on, onnx's checker fails on the default axes."""
+    call.attributes["axes"] = call.get("axes")
+
+
+def standardised(call: Call) -> Any:
+    """Spell out MeanVarianceNormalization. In ONNX's own form, the variance can round below 0."""
+    op, axes = call.op, call.get("axes")
+    centred = call.x - op.ReduceMean(call.x, axes=axes)
+    return centred / (op.Sqrt(op.ReduceMean(centred * centred, axes=axes)) + 1e-9)
+
+
 def _mod(call: Call) -> None:
     if call.loses(28) and not call.get("fmod") and "float" in (call.x.dtype or ""):
         raise EditError("floats with fmod=0 need opset 28")
@@ -325,6 +346,8 @@ ADAPTERS: dict[str, Callable[[Call], Any]] = {
     "BatchNormalization": _batch_norm,
     "Mod": _mod,
     "CastLike": _cast_like,
+    "Clip": _clip,
+    "MeanVarianceNormalization": _mean_variance,
     "DFT": _dft,
     "Dropout": _dropout,
     "Gelu": _gelu,

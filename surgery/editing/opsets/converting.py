@@ -11,9 +11,10 @@ from surgery.editing import arguments
 from surgery.editing.building import Builder, ExactDraft, Value
 from surgery.editing.committing import Edited, commit
 from surgery.editing.draft import Draft
-from surgery.editing.opsets.adapters import ADAPTERS
+from surgery.editing.opsets.adapters import ADAPTERS, standardised
 from surgery.editing.opsets.call import Call
 from surgery.editing.replacing import put_in_place
+from surgery.editing.reshapes import reshaped_exactly
 from surgery.editing.sites import Site
 from surgery.errors import EditError
 from surgery.graph import schemas
@@ -211,6 +212,8 @@ def _without_negative_axes(call: Call, named: Mapping[str, Any]) -> dict[str, An
 
 def _expanded(call: Call) -> Any:
     """Build an operator that the target lacks from the function by which ONNX defines it."""
+    if call.schema.name == "MeanVarianceNormalization":
+        return standardised(call)
     function = _definition(call)
     version = next(entry.version for entry in function.opset_import if not entry.domain)
     values: dict[str, Any] = dict(zip(function.input, call.inputs, strict=False))
@@ -235,6 +238,8 @@ def _inlined(
         [(form, value)] = attributes.items()
         array = np.asarray(value, np.float32 if "float" in form else None)
         return {node.output[0]: builder.constant(array)}
+    if node.op_type == "Reshape" and _holds_only_sizes(inputs[1]):
+        return {node.output[0]: reshaped_exactly(call.op, inputs[0], inputs[1], call.target)}
     schema = arguments.find_schema(node.op_type, node.domain, version)
     if schema is None or any(proto.HasField("g") for proto in node.attribute):
         raise EditError(f"it needs opset {schemas.first_versions()[call.schema.name]}")
@@ -242,6 +247,12 @@ def _inlined(
         Call(builder, schema, inputs, attributes, len(node.output), version, call.target)
     )
     return dict(zip(node.output, result if isinstance(result, tuple) else [result], strict=False))
+
+
+def _holds_only_sizes(shape: Value) -> bool:
+    """ONNX's definitions reshape to measured sizes as if none of them could be 0."""
+    known = shape.known or ()
+    return any(not isinstance(size, int) for size in known) and {0, -1}.isdisjoint(known)
 
 
 def _definition(call: Call) -> FunctionProto:

@@ -10,7 +10,7 @@ from surgery.editing.decomposed import CUBIC_GAIN, DECOMPOSED, TANH_GAIN
 from surgery.editing.sites import Site
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph
-from surgery.rules.forms import affine, dims, numbers, values
+from surgery.rules.forms import affine, dims, fits_into, numbers, values
 from surgery.rules.numerics.bounds import is_swamped
 from surgery.rules.numerics.conditions import (
     first_input,
@@ -161,7 +161,7 @@ def leakyrelu_as_relus(op: Any, x: Value, *, alpha: float) -> Any:
 @float_rule("PRelu")
 def prelu_as_leakyrelu(op: Any, x: Value, slope: Value) -> Any:
     """LeakyRelu, if all slopes are equal."""
-    need(np.unique(values(slope)).size == 1)
+    need(np.unique(values(slope)).size == 1 and fits_into(slope, x))
     return op.LeakyRelu(x, alpha=values(slope).flat[0])
 
 
@@ -208,7 +208,7 @@ def gelutanh_as_tanh(op: Any, x: Value, *, approximate: str | None) -> Any:
     return gelu_by_tanh(op, x)
 
 
-@float_rule(*MISH)
+@float_rule(*MISH, provided=[zeros_unneeded])
 def mish_as_softplus(op: Any, x: Value) -> Any:
     """x * Tanh(Softplus(x))."""
     return x * op.Tanh(op.Softplus(x))

@@ -14,6 +14,7 @@ from surgery.graph.structure import Graph
 from surgery.rules.forms import again, dims, rank, sizes, values
 from surgery.rules.numerics.bounds import scale_of
 from surgery.rules.numerics.conditions import (
+    first_input,
     need_finite,
     need_no_infinity,
 )
@@ -64,7 +65,13 @@ def reciprocal_as_div(op: Any, x: Value) -> Any:
     return 1 / x
 
 
-@float_rule("Pow")
+def _no_root_of_minus_infinity(graph: Graph, site: Site) -> None:
+    """Sqrt makes NaN of it, and Pow does not."""
+    exponent = bounds_of(graph, site.root.reads[1]).magnitude if site.root.op == "Pow" else 0.5
+    need_no_infinity(graph, first_input(site), below=exponent == 0.5, above=False)
+
+
+@float_rule("Pow", provided=[_no_root_of_minus_infinity])
 def pow_as_mul(op: Any, x: Value, exponent: Value) -> Any:
     """Repeated Mul for the exponents 2 to 4, and Sqrt or Div for 1/2, -1/2 and -1."""
     need(values(exponent).size == 1 and rank(exponent) <= rank(x))
@@ -77,7 +84,7 @@ def pow_as_mul(op: Any, x: Value, exponent: Value) -> Any:
     return root if power > 0 else 1 / root
 
 
-@float_rule("Sqrt")
+@float_rule("Sqrt", provided=[_no_root_of_minus_infinity])
 def sqrt_as_pow(op: Any, x: Value) -> Any:
     """x ** 0.5."""
     return x**0.5

@@ -26,6 +26,7 @@ from surgery.rules.forms import (
 )
 from surgery.rules.numerics.conditions import (
     finite_inputs,
+    no_nan_to_rank,
 )
 from surgery.rules.rule import float_rule, need
 from surgery.rules.windows import Window, subsampled
@@ -151,7 +152,7 @@ def window_written_out(op: Any, x: Value, *weights: Value, node: NodeView) -> An
     return again(op, node, x, *weights, **Window.of(node, x, *weights[:1]).attributes)
 
 
-@float_rule("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+@float_rule("Conv", "ConvTranspose", "MaxPool", "AveragePool", provided=[no_nan_to_rank])
 def window_1d_as_2d(op: Any, x: Value, *weights: Value, node: NodeView) -> Any:
     """The same on a picture that is one pixel high."""
     need(rank(x) == 3)

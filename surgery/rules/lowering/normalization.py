@@ -106,7 +106,7 @@ def instancenorm_fused(op: Any, x: Value, epsilon: Value, *, nodes: list[NodeVie
     """InstanceNormalization, for the nodes that spell it out."""
     need(rank(x) == 4 and values(epsilon).size == 1)
     need(all(node.parameter("keepdims", 1) for node in nodes))
-    [channels] = static(dims(x)[1:2])
+    channels, _, _ = static(dims(x)[1:])  # onnxruntime's kernel crashes on an empty plane.
     return op.InstanceNormalization(
         x, np.ones(channels), np.zeros(channels), epsilon=values(epsilon).item()
     )

@@ -11,6 +11,7 @@ from surgery.graph.inspection import NodeView
 from surgery.rules.forms import again, dims, only_first_output, rank, sizes, static
 from surgery.rules.numerics.conditions import (
     finite_input_to_max,
+    no_nan_to_rank,
 )
 from surgery.rules.rule import float_rule, need
 from surgery.rules.windows import Window, subsampled
@@ -26,7 +27,7 @@ def _window(node: NodeView, x: Value) -> Window:
     return window
 
 
-@float_rule("MaxPool")
+@float_rule("MaxPool", provided=[no_nan_to_rank])
 def maxpool_as_cascade(op: Any, x: Value, *, node: NodeView) -> Any:
     """Pools of at most 3, of which the last has the stride."""
     window = _window(node, x)
@@ -44,7 +45,7 @@ def maxpool_as_cascade(op: Any, x: Value, *, node: NodeView) -> Any:
     return x
 
 
-@float_rule("MaxPool", "AveragePool")
+@float_rule("MaxPool", "AveragePool", provided=[no_nan_to_rank])
 def pool_in_halves(op: Any, x: Value, *, node: NodeView) -> Any:
     """Pools of 2 with stride 2, as far as kernel and stride are even, and one for the rest."""
     window = _window(node, x)
@@ -56,7 +57,7 @@ def pool_in_halves(op: Any, x: Value, *, node: NodeView) -> Any:
     return pool(x, kernel_shape=kernel, strides=strides) if max(*kernel, *strides) > 1 else x
 
 
-@float_rule("MaxPool", "AveragePool")
+@float_rule("MaxPool", "AveragePool", provided=[no_nan_to_rank])
 def pool_stride_apart(op: Any, x: Value, *, node: NodeView) -> Any:
     """A pool of stride 1, and pools of one element that drop the extra pixels."""
     window = _window(node, x)
@@ -65,7 +66,7 @@ def pool_stride_apart(op: Any, x: Value, *, node: NodeView) -> Any:
     return subsampled(op, again(op, node, x, **dense.attributes), window.strides)
 
 
-@float_rule("MaxPool", "AveragePool")
+@float_rule("MaxPool", "AveragePool", provided=[no_nan_to_rank])
 def pool_as_global(op: Any, x: Value, *, node: NodeView) -> Any:
     """A global pool, where the kernel covers the input."""
     window = _window(node, x)
@@ -115,7 +116,7 @@ def global_pool_in_steps(op: Any, x: Value) -> Any:
     return op.GlobalAveragePool(y)
 
 
-@float_rule("GlobalMaxPool")
+@float_rule("GlobalMaxPool", provided=[no_nan_to_rank])
 def global_max_as_cascade(op: Any, x: Value) -> Any:
     """Pools of 3 with stride 2, until one pixel is left."""
     need(rank(x) == 4)

@@ -9,6 +9,7 @@ from surgery.editing.building import Builder, Value
 from surgery.graph.inspection import NodeView
 from surgery.graph.types import Array
 from surgery.rules.forms import joined, reshaped, sizes, sliced, values
+from surgery.rules.numerics.conditions import finite_inputs, zeros_unneeded
 from surgery.rules.rule import float_rule, need
 
 MOST_STEPS = 256
@@ -53,7 +54,7 @@ class _Cell(NamedTuple):
         return [opened(read, 1, memory) * emit(memory), memory]
 
 
-@float_rule(*_ACTIVATIONS)
+@float_rule(*_ACTIVATIONS, provided=[finite_inputs, zeros_unneeded])
 def recurrent_unrolled(op: Any, x: Value, *inputs: Value, node: NodeView, builder: Builder) -> Any:
     """MatMul, Slice and activations for each step, up to 256 steps."""
     weight, recurrence, bias, lengths, *starts, peepholes = (*inputs, *[None] * 7)[:7]

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from surgery.editing.building import Value
+from surgery.editing.sites import Site
 from surgery.graph.inspection import NodeView
+from surgery.graph.structure import Graph
 from surgery.rules.forms import (
     MOST_NEW_ELEMENTS,
     again,
@@ -25,6 +27,8 @@ from surgery.rules.forms import (
 from surgery.rules.numerics.conditions import (
     finite_input_to_max,
     finite_inputs,
+    no_nan_to_rank,
+    zeros_unneeded,
 )
 from surgery.rules.rule import float_rule, need, rule
 
@@ -51,6 +55,7 @@ def reduce_as_global_pool(op: Any, x: Value, *, node: NodeView) -> Any:
     axes = _axes(node, x)
     pool = op.GlobalAveragePool if node.op == "ReduceMean" else op.GlobalMaxPool
     if rank(x) == 4 and axes == [2, 3]:
+        need(isinstance(dims(x)[1], int))  # A pool takes no tensor without channels.
         return pool(x) if node.parameter("keepdims") else op.Flatten(pool(x))
     rows = _rows(op, x, axes)
     return reshaped(op, pool(reshaped(op, rows, (1, rows.shape[0], 1, rows.shape[1]))), sizes(node))
@@ -74,13 +79,13 @@ def sum_as_mean(op: Any, x: Value, *, node: NodeView, keepdims: int) -> Any:
     return op.ReduceMean(x, axes=axes, keepdims=keepdims) * count
 
 
-@float_rule("ReduceMin")
+@float_rule("ReduceMin", provided=[no_nan_to_rank])
 def min_as_max(op: Any, x: Value, *, node: NodeView, keepdims: int) -> Any:
     """-ReduceMax(-x)."""
     return op.ReduceMax(x * -1, axes=_axes(node, x), keepdims=keepdims) * -1
 
 
-@float_rule(*_SEPARABLE)
+@float_rule(*_SEPARABLE, provided=[no_nan_to_rank])
 def reduce_axis_by_axis(op: Any, x: Value, *, node: NodeView, keepdims: int) -> Any:
     """One reduction for each axis."""
     need(len(axes := _axes(node, x)) > 1)
@@ -89,7 +94,7 @@ def reduce_axis_by_axis(op: Any, x: Value, *, node: NodeView, keepdims: int) -> 
     return x
 
 
-@rule(*_SEPARABLE)
+@rule(*_SEPARABLE, provided=[no_nan_to_rank])
 def reduce_on_height(op: Any, x: Value, *, node: NodeView) -> Any:
     """Reshape so that adjacent axes become H of [1, C, H, W]."""
     axes = _axes(node, x)
@@ -142,7 +147,13 @@ def softmax_on_rows(op: Any, x: Value, *, node: NodeView) -> Any:
     return reshaped(op, again(op, node, reshaped(op, x, (1, outer, length)), axis=2), sizes(x))
 
 
-@float_rule("Softmax", "LogSoftmax")
+def _log_near_zero_unneeded(graph: Graph, site: Site) -> None:
+    """The Log of a sum that is nearly 1 has few digits. Exp and Div keep small values."""
+    if site.root.op == "LogSoftmax":
+        zeros_unneeded(graph, site)
+
+
+@float_rule("Softmax", "LogSoftmax", provided=[_log_near_zero_unneeded])
 def softmax_as_exp(op: Any, x: Value, *, node: NodeView) -> Any:
     """Subtract the largest, then Exp, ReduceSum, and Div or Log."""
     axis, count = _softmax_axes(node, x)
@@ -152,7 +163,7 @@ def softmax_as_exp(op: Any, x: Value, *, node: NodeView) -> Any:
     return powers / total if node.op == "Softmax" else shifted - op.Log(total)
 
 
-@rule("ArgMax", "ArgMin")
+@rule("ArgMax", "ArgMin", provided=[no_nan_to_rank])
 def argmax_on_channels(op: Any, x: Value, *, node: NodeView, axis: int, keepdims: int) -> Any:
     """Reshape so that the axis is C of [N, C, H, W], and keep that axis."""
     need((rank(x), axis % rank(x), keepdims) != (4, 1, 1))
@@ -161,7 +172,7 @@ def argmax_on_channels(op: Any, x: Value, *, node: NodeView, axis: int, keepdims
     return reshaped(op, again(op, node, planes, axis=1, keepdims=1), sizes(node))
 
 
-@rule("ArgMax", "ArgMin")
+@rule("ArgMax", "ArgMin", provided=[no_nan_to_rank])
 def argmax_of_first(op: Any, x: Value, *, node: NodeView, axis: int) -> Any:
     """For select_last_index, find the first in the reversed tensor."""
     need(node.parameter("select_last_index"))
@@ -170,13 +181,13 @@ def argmax_of_first(op: Any, x: Value, *, node: NodeView, axis: int) -> Any:
     return length - 1 - again(op, node, backwards, select_last_index=None)
 
 
-@float_rule("ArgMin")
+@float_rule("ArgMin", provided=[no_nan_to_rank])
 def argmin_as_argmax(op: Any, x: Value, *, node: NodeView) -> Any:
     """ArgMax(-x)."""
     return op.ArgMax(x * -1, **node.attrs)
 
 
-@rule("TopK")
+@rule("TopK", provided=[no_nan_to_rank])
 def topk_on_height(op: Any, x: Value, *, node: NodeView, axis: int) -> Any:
     """Reshape so that the axis is H of [1, C, H, W]."""
     [count] = numbers(node, "K")

@@ -50,6 +50,13 @@ def finite_input_to_max(graph: Graph, site: Site) -> None:
         finite_inputs(graph, site)
 
 
+def no_nan_to_rank(graph: Graph, site: Site) -> None:
+    """The largest of some numbers and a NaN depends on the order and on the runtime's kernel."""
+    if any(word in site.root.op for word in ("Max", "Min", "TopK")):
+        tensor = first_input(site)
+        need(not bounds_of(graph, tensor).nan, f"{tensor.name!r} may hold NaN, which has no rank.")
+
+
 def no_huge_input(graph: Graph, site: Site) -> None:
     """For a rule whose steps overflow before the result does."""
     tensor = first_input(site)
@@ -58,11 +65,11 @@ def no_huge_input(graph: Graph, site: Site) -> None:
 
 
 def _need_small_gain(graph: Graph, site: Site, sporadic: bool) -> None:
-    result = site.root.writes[0]
-    need(
-        gain_after(graph, result, sporadic=sporadic) <= _scale(graph, result).tolerated_gain,
-        f"it would round small values of {result.name!r}, and later nodes magnify that.",
-    )
+    for result in filter(None, site.outputs):
+        need(
+            gain_after(graph, result, sporadic=sporadic) <= _scale(graph, result).tolerated_gain,
+            f"it would round small values of {result.name!r}, and later nodes magnify that.",
+        )
 
 
 def small_results_unneeded(graph: Graph, site: Site) -> None:

@@ -9,12 +9,20 @@ from surgery.editing.building import Value
 from surgery.editing.patterns import Pattern
 from surgery.graph.inspection import NodeView
 from surgery.graph.types import Array
-from surgery.rules.forms import again, need_in_range, only_first_output, rank, sizes, values
+from surgery.rules.forms import (
+    again,
+    fits_into,
+    need_in_range,
+    only_first_output,
+    rank,
+    sizes,
+    values,
+)
 from surgery.rules.lowering.joining import pad_value, padding
 from surgery.rules.lowering.normalization import batchnorm_terms
 from surgery.rules.numerics.bounds import is_swamped
+from surgery.rules.numerics.conditions import no_nan_to_rank
 from surgery.rules.rule import float_rule, need, rule
-from surgery.rules.simplifying.idle import fits_into
 from surgery.rules.windows import Window
 
 
@@ -217,7 +225,10 @@ def pad_into_conv(op: Any, x: Value, weight: Value, bias: Value, *, nodes: list[
     )
 
 
-@float_rule(lambda op, x: op.either(op.MaxPool(op.Pad(x)), op.AveragePool(op.Pad(x))))
+@float_rule(
+    lambda op, x: op.either(op.MaxPool(op.Pad(x)), op.AveragePool(op.Pad(x))),
+    provided=[no_nan_to_rank],
+)
 def pad_into_pool(op: Any, x: Value, *, nodes: list[NodeView]) -> Any:
     """Fold a Pad with zeros into an AveragePool, or one with minus infinity into a MaxPool."""
     pad, pool = nodes

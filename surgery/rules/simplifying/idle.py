@@ -10,24 +10,18 @@ from surgery.graph.index import index_of
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Graph
 from surgery.graph.types import numpy_dtype
-from surgery.rules.forms import dims, numbers, permutation, rank, sizes, values
+from surgery.rules.forms import dims, fits_into, numbers, permutation, rank, sizes, values
 from surgery.rules.lowering.indexing import cuts
 from surgery.rules.lowering.resizing import resize_scales
 from surgery.rules.numerics.conditions import (
     first_input,
     need_finite,
+    no_nan_to_rank,
 )
 from surgery.rules.numerics.estimates import estimate_of
 from surgery.rules.rule import DeclinedError, need, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False}
-
-
-def fits_into(part: Value, whole: Value) -> bool:
-    """Say whether broadcasting `part` against `whole` surely leaves the shape of `whole`."""
-    pairs = zip(dims(part)[::-1], (whole.shape or ())[::-1], strict=False)
-    fits = all(own == 1 or (isinstance(own, int) and own == other) for own, other in pairs)
-    return fits and (not rank(part) or rank(part) <= rank(whole))
 
 
 @rule("Identity", "Concat", "Sum", "Max", "Min", "Mean")
@@ -110,7 +104,7 @@ def idle_resize_removed(op: Any, x: Value, *, node: NodeView) -> Any:
     return x if set(resize_scales(node, x)) == {1} else None
 
 
-@rule("MaxPool", "AveragePool")
+@rule("MaxPool", "AveragePool", provided=[no_nan_to_rank])
 def idle_pool_removed(op: Any, x: Value, *, node: NodeView) -> Any:
     """Remove a pool of one element and stride 1."""
     need({*numbers(node, "kernel_shape"), *numbers(node, "strides", 1)} == {1})
