@@ -16,8 +16,13 @@ def lowest(x):
 
 
 def mask(c, x, value):
-    c.has_finite_mask |= bool(np.isfinite(value))
+    c.may_nearly_overflow |= bool(np.isfinite(value))
     return c.op.Where(x > 0, np.zeros((), x.dtype), np.array(value, x.dtype))
+
+
+def exponential(c, x):
+    c.may_nearly_overflow = True
+    return c.choice([c.op.Exp, c.op.Sinh, c.op.Cosh])(x)
 
 
 # Each keeps the shape, and makes infinity, NaN or a huge number of some finite values.
@@ -25,7 +30,7 @@ PRODUCERS = [
     lambda c, x: c.op.Log(c.op.Relu(x)),
     lambda c, x: c.op.Sqrt(x),
     lambda c, x: c.choice([c.op.Asin, c.op.Acos, c.op.Atanh, c.op.Acosh])(x),
-    lambda c, x: c.choice([c.op.Exp, c.op.Sinh, c.op.Cosh])(x),
+    exponential,
     lambda c, x: c.op.Reciprocal(c.op.Floor(x)),
     lambda c, x: c.op.Mod(x, c.op.Floor(x), fmod=1),
     lambda c, x: c.op.Relu(x) / 0,
@@ -62,7 +67,7 @@ class HostileCase(Case):
         super().__init__(seed, least_opset)
         self.dynamic, self.freedom = False, self.choice([0, 0, 0, 0.3, 1])
         self.has_producers, self.is_magnified = self.flip(0.4), self.flip(0.35)
-        self.declared, self.has_finite_mask = {}, False
+        self.declared, self.may_nearly_overflow = {}, False
 
     def input(self, array, shape=None):
         """Sizes that are equal in the example share a name."""
@@ -222,22 +227,23 @@ class Trial:
         self.case, self.proto = case, proto
 
     @staticmethod
-    def of(build, seed, least_opset=0):
-        """None if the random choices make no valid model, or feed a mask to a layer."""
+    def of(builds, seed, least_opset=0):
+        """None if the random choices make no valid model, or one whose layers overflow."""
         case = HostileCase(seed, least_opset)
         try:
-            assert_valid(proto := case.model(build(case)))
+            assert_valid(proto := case.model(case.choice(builds)(case)))
         except KeyError:
             raise
         except Exception:
             return None
-        feeds_a_mask = case.has_finite_mask and has_any(ops_of(proto), LAYERS)
-        return None if feeds_a_mask else Trial(case, proto)
+        overflows_a_layer = case.may_nearly_overflow and has_any(ops_of(proto), LAYERS)
+        return None if overflows_a_layer else Trial(case, proto)
 
     def judge(self, edited, feeds=6):
         """Assert that an edited model computes the same. Return on how many feeds that was seen."""
         assert_valid(edited)
-        if self.case.dtype == "float16" and edited.graph.node == self.proto.graph.node:
+        has_other_kernels = self.case.dtype == "float16" or "AveragePool" in ops_of(edited)
+        if has_other_kernels and edited.graph.node == self.proto.graph.node:
             return 0  # This would only compare onnxruntime's kernels for two opsets.
         try:
             original = session_of(self.proto)

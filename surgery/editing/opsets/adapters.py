@@ -47,7 +47,9 @@ def _split(call: Call) -> Any:
         return _split_at_run_time(call)
     if size % call.outputs:
         part = -(-size // call.outputs)
-        call.attributes["split"] = [*[part] * (call.outputs - 1), size - part * (call.outputs - 1)]
+        # In a branch that never runs, there may be too little for the last parts.
+        edges = np.minimum(np.arange(call.outputs + 1) * part, size)
+        call.attributes["split"] = np.diff(edges).tolist()
     return None
 
 

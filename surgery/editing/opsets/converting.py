@@ -20,12 +20,13 @@ from surgery.errors import EditError
 from surgery.graph import schemas
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import constant_weight, index_of
-from surgery.graph.structure import Attribute, Graph, Node, Reference, opset_of
+from surgery.graph.structure import Attribute, Graph, Node, Port, Reference, opset_of
 from surgery.graph.types import encode_type
 from surgery.graph.weights import Weight
 from surgery.wording import counted, listed
 
 OLDEST = 7  # The oldest that onnxruntime runs.
+_RESHAPE_RANK_OPSET = 14  # Before it, onnx infers no rank for a Reshape to a computed shape.
 _IR_OF_DTYPES = {  # The IR version that introduced each run of element types.
     9: TensorProto.FLOAT8E4M3FN,
     10: TensorProto.UINT4,
@@ -69,7 +70,25 @@ def to_opset(graph: Graph, target: int) -> Edited:
         ]
         count = counted(sum(map(len, blockers.values())), "node")
         raise EditError(f"Cannot go to opset {target}. Replace {count} first:{''.join(lines)}")
+    if target < _RESHAPE_RANK_OPSET <= graph.opset:
+        _declare_scan_results(draft)
     return commit(draft, f"go to opset {target}")
+
+
+def _declare_scan_results(draft: Draft) -> None:
+    """onnxruntime runs a Scan only if it knows the rank of each result of its body."""
+
+    def declared(port: Port) -> Port:
+        kind = draft.analysis.type(port.tensor)
+        if port.info.type.shape is not None or kind.shape is None:
+            return port
+        shape = tuple(dim if isinstance(dim, int) else None for dim in kind.shape)
+        return Port(port.tensor, port.info.retyped(kind._replace(shape=shape)))
+
+    for node in draft.index.nodes.values():
+        if node.kind == "Scan" and node.bodies:
+            body = node.bodies[0]
+            draft.body_fields[body.id]["outputs"] = tuple(map(declared, body.outputs))
 
 
 def _moved(opsets: Mapping[str, int], target: int) -> Mapping[str, int]:

@@ -23,6 +23,7 @@ from surgery.rules.numerics.dataflow import Handovers, solved
 from surgery.rules.numerics.operators import LAYERS, ORDINARY, SQUASHING, Operation, result_bounds
 
 _MOST_LAYER_WEIGHTS_READ = 1 << 18  # Larger ones are learnt, not designed.
+_LARGEST_USUAL_FACTOR = 1000
 _weight_bounds: WeakKeyDictionary[Weight, Bounds] = WeakKeyDictionary()
 handovers_of = Recent(lambda graph: Handovers(index_of(graph)))
 
@@ -130,16 +131,26 @@ class _Estimator:
         bounds = result_bounds(Operation(view, [part and part.bounds for part in operands]))
         if tensor in self._index.fixed:
             return _inherited(bounds, given)
-        normalises = node.op == "Div" and node.inputs[1] not in self._index.fixed
-        limit = (
-            scale.ordinary if normalises else max((p.bounds.magnitude for p in given), default=0)
-        )
-        found = _inherited(_kept_ordinary(bounds, limit, scale), given)
-        if normalises or node.op in ORDINARY:
+        found = _inherited(_kept_ordinary(bounds, self._limit(node, given, scale), scale), given)
+        if self._normalises(node) or node.op in ORDINARY:
             found = found._replace(is_activation=True)
         if node.op in LAYERS:
             return self._after_layer(node, found, given, scale)
         return found._replace(source=None) if node.op in SQUASHING else found
+
+    def _normalises(self, node: Node) -> bool:
+        return node.op == "Div" and node.inputs[1] not in self._index.fixed
+
+    def _limit(self, node: Node, given: list[Estimate], scale: Scale) -> float:
+        """Return the size that a node's result is taken to stay within, unless it is huge."""
+        if self._normalises(node):
+            return scale.ordinary
+        if node.op in ("Mul", "Div"):
+            for at, (tensor, part) in enumerate(zip(node.reads, given, strict=True)):
+                factor = part.bounds.inverse() if (node.op, at) == ("Div", 1) else part.bounds
+                if tensor in self._index.fixed and factor.magnitude > _LARGEST_USUAL_FACTOR:
+                    return math.inf
+        return max((part.bounds.magnitude for part in given), default=0)
 
     def _after_layer(
         self, node: Node, found: Estimate, given: list[Estimate], scale: Scale

@@ -88,7 +88,9 @@ def _rectified(operation: Operation) -> Bounds:
     x, attributes = operation.x, operation.node.attrs.values()
     slope = math.prod(max(1, abs(value)) for value in attributes if isinstance(value, float))
     slope *= 2 if operation.node.op == "Selu" else 1
-    return Bounds.within(max(x.magnitude, 1) * slope, nan=not x.is_finite)
+    reach = max(x.magnitude, 1) * slope
+    has_floor = operation.node.op in ("Elu", "Gelu", "HardSwish", "Mish", "Selu")
+    return Bounds(-slope if has_floor else -reach, reach, nan=not x.is_finite)
 
 
 def _softplus(operation: Operation) -> Bounds:
