@@ -31,6 +31,8 @@ class _Proven(Analysis):
         return info.type._replace(shape=sizes)
 
     def _infer(self, node: Node, inputs: tuple[Fact | None, ...], frame: Frame) -> Inferred:
+        if node.kind == "Reshape" and len(inputs) == 2 and node.get("allowzero") != 1:
+            inputs = inputs[0], _unless_zero(inputs[0] or Fact(), inputs[1] or Fact())
         inferred = super()._infer(node, inputs, frame)
         if not inferred.outputs or not (shapes := _broadcast_operands(node, inputs)):
             return inferred
@@ -63,6 +65,18 @@ def _first_uses(graph: Graph) -> dict[tuple[Tensor, int], str]:
             if isinstance(dim, str) and _OR not in dim:
                 places.setdefault(dim, (tensor, axis))
     return {place: name for name, place in places.items()}
+
+
+def _unless_zero(data: Fact, target: Fact) -> Fact:
+    """Forget the free sizes in a Reshape's target that would copy another size if they were 0."""
+    if target.values is None:
+        return target
+    copied = (None,) * len(target.values) if data.type.shape is None else data.type.shape
+    sizes = tuple(
+        None if isinstance(size, str) and at < len(copied) and size != copied[at] else size
+        for at, size in enumerate(target.values)
+    )
+    return target._replace(values=sizes)
 
 
 def _broadcast_operands(node: Node, inputs: tuple[Fact | None, ...]) -> list[Shape]:

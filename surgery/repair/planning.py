@@ -21,7 +21,7 @@ from surgery.targets.target import Objection, Target
 Objections = Mapping[Node, Objection]
 _DEPTH = 4
 _MOST_PER_LEVEL = 1500
-_MOST_WORK_FOR_CERTAINTY = 8  # As a multiple of the uncertain node's own.
+_MOST_WORK_FOR_CERTAINTY = 12  # As a multiple of the uncertain node's own.
 
 
 class Plan(NamedTuple):

@@ -22,11 +22,12 @@ def assert_same(model, edited, **shapes):
     "nodes",
     [
         f"{SIZES} m = Mul(k, four) t = Concat<axis = 0>(n, m) y = Reshape(x, t)",
+        f"{SIZES} t = Concat<axis = 0>(rest, n) y = Reshape(x, t)",
         "t = Unsqueeze(x, axis1) y = Flatten(t)",
     ],
 )
 def test_simplify_keeps_an_empty_batch_working(nodes):
-    model = load(f"g (float[N,K,4] x) => (float[N,M] y) {{ {nodes} }}", AXES)
+    model = load(f"g (float[N,K,4] x) => (float[?,?] y) {{ {nodes} }}", AXES)
     assert_same(model, model.simplify(), x=(0, 3, 4))
 
 
@@ -34,7 +35,8 @@ def test_a_size_that_cannot_be_inferred_is_still_known_to_be_itself():
     text = f"""g (float[N,K,4] a) => (float[N,M,4,1] y) <int64[2] tail = {{4, 1}}> {{
         x = Concat<axis = 1>(a, a) {SIZES} t = Concat<axis = 0>(n, k, tail) y = Reshape(x, t) }}"""
     model = load(text, AXES)
-    assert ops(simple := model.simplify()) == ["Concat", "Reshape"]
+    simple = model.simplify()
+    assert ops(simple) == ["Concat", "Reshape"]
     assert_same(model, simple, a=(0, 3, 4))
 
 
@@ -55,9 +57,9 @@ def test_inputs_that_share_the_name_of_a_dim_may_differ(nodes, other):
 
 
 def test_a_declared_name_is_not_believed():
-    text = """g (float[N] x) => (float[?] y) <float[N] first, int64[1] zero = {0}, int64[1] one = {1}>
-        { first = Slice(x, zero, one) s = Shape(x) y = Expand(first, s) }"""
-    model = load(text)
+    text = """g (float[N] x) => (float[?] y) <float[N] first>
+        { first = Slice(x, axis0, axis1) s = Shape(x) y = Expand(first, s) }"""
+    model = load(text, AXES)
     assert_same(model, model.simplify(), x=(3,))
 
 

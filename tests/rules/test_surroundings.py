@@ -157,11 +157,13 @@ def test_one_site_that_declines_does_not_speak_for_others_like_it():
     assert [node.name for node in model.fit("rknn").find("CumSum").nodes] == ["first"]
 
 
-def test_softplus_keeps_small_values_and_mish_is_lowered():
+@pytest.mark.parametrize("target", ["tidl-11.0", "tidl-11.2"])
+def test_softplus_keeps_small_values_and_mish_is_lowered(target):
     values = [-80, -30, -17, 3]
     for nodes in ("y = Softplus(x)", "s = Softplus(x) t = Tanh(s) y = Mul(x, t)"):
         model = model_of(nodes)
-        assert "Softplus" not in ops(fitted := model.fit("tidl-11.0"))
+        fitted = model.fit(target)
+        assert "Softplus" not in ops(fitted)
         np.testing.assert_allclose(results(fitted, values), results(model, values), 1e-5)
 
 

@@ -275,7 +275,8 @@ class Trial:
             return
         # Pools give the lowest float for minus infinity, and a magnifier tells those apart.
         is_pooled = self.case.is_magnified and has_any(ops_of(self.proto), WINDOWS)
-        unjudged = ~np.isfinite(want) if is_pooled else np.isnan(want)
+        may_overflow_inside = want.dtype == "float16"  # As onnxruntime's Softplus does.
+        unjudged = ~np.isfinite(want) if is_pooled or may_overflow_inside else np.isnan(want)
         rounding, got, want = ROUNDING[want.dtype.name], comparable(got), comparable(want)
         allowed = rounding * np.maximum(np.abs(want), 1e-30 if self.case.is_magnified else 1)
         if (wrong := ~(np.abs(got - want) <= allowed) & ~unjudged).any():

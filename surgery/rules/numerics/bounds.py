@@ -43,7 +43,7 @@ class Bounds(NamedTuple):
     @staticmethod
     def of(values: Any) -> "Bounds":
         array: Array = np.asarray(values)
-        array = array if array.dtype.kind == "f" else array.astype(np.float64)
+        array = array if array.dtype.kind in "biuf" else array.astype(np.float32)
         if not array.size:
             return ZERO
         low, high = float(array.min()), float(array.max())
@@ -84,7 +84,9 @@ class Bounds(NamedTuple):
         """Return what a float type makes of these, by overflow and underflow."""
         if dtype_name(dtype) == "float64":
             return self
-        return self.mapped(lambda ends: ends.astype(numpy_dtype(dtype)))
+        # Kernels flush what is too small for a normal float32 to zero.
+        flushed = self.mapped(lambda ends: np.where(abs(ends) < _WIDE.smallest, 0, ends))
+        return flushed.mapped(lambda ends: ends.astype(numpy_dtype(dtype)))
 
     def absolute(self) -> "Bounds":
         return Bounds(self.least_magnitude, self.magnitude, self.nan)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from surgery.graph.index import RANDOM
 from surgery.graph.inspection import NodeView
 from surgery.graph.schemas import RELABELLING
 from surgery.rules.numerics.bounds import ANYTHING, UNIT, ZERO, Bounds, Scale, scale_of, union
@@ -21,7 +22,7 @@ _NORMALISING = {"BatchNormalization", "GroupNormalization", "InstanceNormalizati
 _NORMALISING |= {"LayerNormalization", "RMSNormalization"}
 _MIXING = {"Attention", "DeformConv", "DequantizeLinear", "DFT", "GridSample", "GRU", "LRN", "LSTM"}
 _MIXING |= {"LpNormalization", "RNN", "RoiAlign", "RotaryEmbedding", "STFT"}
-ORDINARY = {*LAYERS, *_NORMALISING, *_MIXING, "Shape", "Size"}  # Their results' size is assumed.
+ORDINARY = {*LAYERS, *_NORMALISING, *_MIXING, *RANDOM, "Shape", "Size"}  # Of assumed size.
 SQUASHING = {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"}
 RECTIFIERS = {"Celu", "Elu", "Gelu", "HardSwish", "LeakyRelu", "Mish", "Selu", "Shrink", "Swish"}
 RECTIFIERS |= {"ThresholdedRelu"}
@@ -220,7 +221,7 @@ def _fill(operation: Operation) -> Bounds:
 
 _BY_GROUP: list[tuple[Any, Transfer]] = [
     ((*MOVING, "TopK", "GlobalMaxPool", "MaxPool"), lambda o: o.x),
-    (("Trilu", "CenterCropPad"), lambda o: union([o.x, ZERO])),
+    (("Trilu", "CenterCropPad", "MaxUnpool"), lambda o: union([o.x, ZERO])),
     (("Concat", "Range"), lambda o: union(o.given)),
     (("Scatter", "ScatterElements", "ScatterND"), _scattered),
     (("Resize", "Upsample"), _resized),
@@ -234,6 +235,7 @@ _BY_GROUP: list[tuple[Any, Transfer]] = [
     (LAYERS, _layer),
     (_NORMALISING, _normalised),
     (_MIXING, _mixed),
+    (RANDOM, lambda o: Bounds.within(o.scale.ordinary)),
     (("Bernoulli", "EyeLike"), lambda o: UNIT),
     (("Shape", "Size"), lambda o: Bounds(0, o.scale.ordinary)),
 ]
