@@ -43,7 +43,10 @@ def constant_for(x: Value, shape: Value, result: Sequence[Dim], allowzero: int) 
         for own, found in zip(shape.known, result, strict=True)
     ]
     unsaid = shape.known.index(-1) if -1 in shape.known and not allowzero else None
-    return constant_shape(x, wanted, unsaid)
+    constant = constant_shape(x, wanted, unsaid)
+    # A free size that turns out to be 0 copies a dim, and so changes what the old -1 stood for.
+    has_moved = constant and -1 in constant and unsaid not in (None, constant.index(-1))
+    return None if has_moved else constant
 
 
 def reshaped_exactly(op: Any, x: Value, shape: Value, opset: int) -> Any:

@@ -95,7 +95,8 @@ class HostileCase(Case):
     def _like(self, name, sizes, ops):
         example, shape = self.feed[name], []
         for dim, size in zip(self.declared[name], example.shape, strict=True):
-            if isinstance(dim, str):
+            # onnxruntime reads past the tables of a RotaryEmbedding of other sizes.
+            if isinstance(dim, str) and "RotaryEmbedding" not in ops:
                 size = sizes.setdefault(dim, self.choice([0, 1, size, size, size + 1, 5, 7]))
                 size = self.choice([1, 3]) if self.flip(0.1) else size
                 if has_any(ops, WINDOWS) and len(shape) > 1:
