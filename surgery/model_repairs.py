@@ -9,6 +9,7 @@ from surgery.drift.comparing import Settings, compare
 from surgery.editing.finding import Names
 from surgery.editing.resizing import Sizes
 from surgery.errors import EditError
+from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.problems import fatal_fault
 from surgery.graph.types import shape_text
@@ -22,6 +23,7 @@ from surgery.repair.report import Rewriting, applied_in
 from surgery.repair.simplifying import simplified
 from surgery.repair.suggesting import Suggestions, suggestions
 from surgery.repair.trail import Limits, Trail
+from surgery.rules.applying import obstacles_to_own_rules
 from surgery.rules.library import LIBRARY, SIMPLIFYING, find_rules
 from surgery.rules.rule import Rule
 from surgery.targets.choosing import TargetLike
@@ -44,6 +46,8 @@ class RepairEdits(WholeModelEdits, ABC):
             raise EditError(f"simplify() is exact, and {rule.name} is not. Use apply() for it.")
         search = functools.partial(simplified, Trail.at(self._version), chosen)
         trail, _, drift, notes = checked(search, Limits.of(self._graph, keep), self._sampled)
+        left = set(index_of(trail.graph).nodes.values())
+        notes += obstacles_to_own_rules(trail.graph, chosen, left).values()
         counts = len(self._graph.main.nodes), len(trail.graph.main.nodes)
         title = f"Simplified from {counts[0]:,} to {counted(counts[1], 'node')}"
         return self._repaired(

@@ -27,6 +27,7 @@ from surgery.graph.structure import Graph, Node, Tensor
 from surgery.recorded import recorded
 from surgery.repair.report import Rewriting, applied_in
 from surgery.repair.rewriting import applied_to
+from surgery.rules.applying import obstacles_to_own_rules
 from surgery.rules.library import find_rules
 from surgery.rules.rule import Rule
 from surgery.scripting.recording import Call
@@ -137,7 +138,8 @@ class SelectionEdits(ABC):
         )
         done = applied_in(trail)
         title = f"Apply {listed(f'{a.rule} to {a.replaced}' for a in done)}"
-        return model._repaired(trail.version, title, Rewriting(title, done, [], None))
+        notes = list(obstacles_to_own_rules(model._graph, chosen, set(self._nodes)).values())
+        return model._repaired(trail.version, title, Rewriting(title, done, notes, None))
 
     def sensitivity(
         self, new: Replacement, /, samples: Any = None, *, executor: Any = None, **attrs: Any

@@ -88,6 +88,14 @@ def test_a_reason_that_is_particular_to_the_site_is_shown(replacement, reason):
     assert suggestion.advice in model.fit(TARGET, rules=rule).report.notes
 
 
+def test_the_reason_is_noted_where_a_rule_applies_only_elsewhere():
+    model = model_of("h = Cast<to = 11>(x) [odd] i = Neg(h) j = Cast<to = 1>(i) y = Neg(j)")
+    rule = surgery.Rule("mine", "Neg", lambda op, x: x * -1, dtypes=["float32"])
+    for edited in (model.apply(rule), model.simplify(rules=rule)):
+        [note] = edited.report.notes
+        assert note == "mine does not apply at Neg 'odd': it is for float32, not float64."
+
+
 def test_a_rule_that_returns_none_just_declines():
     fitted = model_of().fit(TARGET, rules=surgery.Rule("mine", "Acosh", lambda op, x: None))
     assert "No rule helps" in str(fitted.report)

@@ -7,11 +7,11 @@ import numpy as np
 
 from surgery.editing.building import Builder, Value
 from surgery.editing.inlining import Inliner
-from surgery.graph.index import Index
 from surgery.graph.inspection import NodeView
 from surgery.graph.structure import Body
 from surgery.rules.forms import dims, joined, sliced, static, values
 from surgery.rules.rule import need, rule
+from surgery.runtime.trip_limit import never_stops
 
 MOST_NODES = 10_000
 
@@ -29,15 +29,6 @@ def if_inlined(op: Any, condition: Value, *, node: NodeView, builder: Builder) -
     return Inliner(builder, node._node.get(branch)).results([])
 
 
-def _never_stops(index: Index, body: Body) -> bool:
-    """Say whether a loop's body passes on its condition, or gives a constant true."""
-    tensor = body.outputs[0].tensor
-    while (node := index.producer.get(tensor)) and node.kind == "Identity":
-        tensor = node.reads[0]
-    constant = index.constant(tensor)
-    return tensor is body.inputs[1].tensor or bool(constant and constant.array().all())
-
-
 def _stacked(op: Any, parts: Sequence[Value], axis: int) -> Any:
     return joined(op, [op.Unsqueeze(part, axes=[axis]) for part in parts], axis)
 
@@ -49,7 +40,7 @@ def loop_unrolled(
     """A copy of the body for each trip, up to 10,000 nodes."""
     need(count is not None and (condition is None or values(condition).all()))
     body = _body(node, "body", trips := int(values(count).item()))
-    need(_never_stops(builder.draft.index, body))
+    need(never_stops(builder.draft.index, body))
     inliner, states, gathered = Inliner(builder, body), list(carried), []
     shapes = [info.type.sizes or () for _, info in body.inputs[:2]]
     for trip in range(trips):
