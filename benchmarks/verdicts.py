@@ -89,9 +89,9 @@ def answer_of(model: surgery.Model, subject: Subject) -> object:
         return None
 
 
-def faulty(model: surgery.Model, subject: Subject) -> Iterator[surgery.Model]:
+def faulty(model: surgery.Model, subject: Subject, seed: int) -> Iterator[surgery.Model]:
     """Yield edits that run, and change the task's answer for at least one sample."""
-    truth, generator = answer_of(model, subject), random.Random(0)
+    truth, generator = answer_of(model, subject), random.Random(seed)
     for fault in (channel_scaled, channels_swapped, axis_changed, branch_edited):
         found = 0
         for _ in range(MOST_TRIES_PER_KIND):
@@ -109,24 +109,29 @@ def exact(model: surgery.Model) -> Iterator[tuple[str, surgery.Model]]:
         if rule.exact:
             with contextlib.suppress(surgery.EditError):  # It holds nowhere.
                 yield rule.name, model.apply(rule)
+    yield "simplify()", model.simplify()
 
 
-def swept(subject: Subject) -> list[int]:
-    model = surgery.load(subject.source)
+def passes(edited: surgery.Model, feeds: list, file_feeds: list | None) -> list[bool]:
+    """Judge it as an edit, and as a file that knows nothing of its history."""
+    as_file = surgery.load(edited.to_onnx())
+    return [edited.drift(feeds).passed, as_file.drift(file_feeds, against=edited.original).passed]
+
+
+def swept(subject: Subject, seed: int) -> list[int]:
+    model, counts = surgery.load(subject.source), np.zeros((2, 3), int)
     # The samples that judge a fault are few, and need not be those whose answer it changes.
-    few, counts = subject.feeds[:: len(subject.feeds) // CHECKED], [0] * 5
-    for edited in faulty(model, subject):
-        as_file = surgery.load(edited.to_onnx())
-        passes = [edited.drift(few).passed, as_file.drift(against=model).passed]
-        counts[:3] = counts[0] + 1, counts[1] + passes[0], counts[2] + passes[1]
-        if any(passes):
-            print(f"{subject.name} passes {passes}: {edited.history}", file=sys.stderr)
+    few = subject.feeds[:: len(subject.feeds) // CHECKED]
+    for edited in faulty(model, subject, seed):
+        counts[0] += [1, *(wrong := passes(edited, few, None))]
+        if any(wrong):
+            print(f"{subject.name} passes {wrong}: {edited.history}", file=sys.stderr)
+    first = subject.feeds[:CHECKED]
     for name, edited in exact(model):
-        drift = edited.drift(subject.feeds[:CHECKED])
-        counts[3:] = counts[3] + 1, counts[4] + (not drift.passed)
-        if not drift.passed:
-            print(f"{subject.name} fails {name}: {drift}", file=sys.stderr)
-    return counts
+        counts[1] += [1, *(wrong := np.logical_not(passes(edited, first, first)))]
+        if any(wrong):
+            print(f"{subject.name} fails {wrong}: {name}", file=sys.stderr)
+    return counts.ravel().tolist()
 
 
 def main() -> None:
@@ -134,19 +139,22 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     parser.add_argument("wheels", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    given, totals = parser.parse_args(), np.zeros(5, int)
+    parser.add_argument("--seed", type=int, default=0, help="for the choice of faults")
+    given, totals = parser.parse_args(), np.zeros(6, int)
 
     def rows() -> Iterator[list[object]]:
         for subject in subjects(given.shared, given.wheels):
             if subject.name in given.names or not given.names:
-                counts = swept(subject)
+                counts = swept(subject, given.seed)
                 totals[:] += counts
                 yield [subject.name, subject.task, *counts]
         yield ["All", "", *totals.tolist()]
 
     headings = ["Model", "Answer", "Faults", "Passed, as an edit", "Passed, as a file"]
-    print_table("Verdicts", [*headings, "Exact rules", "Failed"], rows())
-    sys.exit(int(totals[[1, 2, 4]].any()))
+    print_table(
+        "Verdicts", [*headings, "Exact edits", "Failed, as an edit", "Failed, as a file"], rows()
+    )
+    sys.exit(int(totals[[1, 2, 4, 5]].any()))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import xxhash
 
 from surgery.drift import evidence
@@ -14,8 +13,9 @@ from surgery.drift.aligning import Sampled, paired_outputs, synthetic_for
 from surgery.drift.classification import Predictions, class_scores, looks_like_scores
 from surgery.drift.free_sizes import resized_samples
 from surgery.drift.hidden_edits import is_unfilled
+from surgery.drift.liveliness import Glimpse, Key, Liveliness, glimpses_of
 from surgery.drift.metrics import TensorDrift
-from surgery.drift.parts import Part, cut_up, output_parts
+from surgery.drift.parts import Part, output_parts
 from surgery.drift.randomness import random_tensors
 from surgery.drift.report import Drift, Findings, OtherSizes
 from surgery.drift.running import UNLIMITED, Budget, Comparison, Job, Pairs, Run
@@ -25,9 +25,12 @@ from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Tensor
+from surgery.graph.walking import downstream, upstream
 from surgery.runtime.feeding import row_count
 from surgery.runtime.providers import Compiler
 from surgery.wording import listed
+
+_MOST_RUNS_REMEMBERED = 100_000
 
 
 class Settings(NamedTuple):
@@ -84,12 +87,13 @@ class _Partial(NamedTuple):
     """What one run found."""
 
     outputs: list[TensorDrift]
-    lively: set[tuple[str, int]]  # The names of outputs, and the numbers of their parts.
+    glimpses: dict[Key, Glimpse]
     predictions: Predictions
     note: str
     fingerprint: bytes
     metrics: dict[str, float]
     rows: int
+    scored: int | None
 
 
 def _run(job: Job[_Partial], tallies: list["_Tally"], executor: Any) -> None:
@@ -116,7 +120,8 @@ class _Tally:
     def __init__(self, drift: Drift, comparison: Comparison, examines: bool) -> None:
         self.comparison, self.stopped, self._drift = comparison, False, drift
         self._examines = examines and comparison.baseline is not comparison.edited
-        self._seen, self._rows, self._lively = xxhash.xxh3_128(), 0, set[tuple[str, int]]()
+        self._seen, self._rows, self._lively = xxhash.xxh3_128(), 0, Liveliness()
+        self._distinct_runs: set[bytes] = set()
         samples = comparison.sampled.samples
         drift.available, drift.synthetic = len(samples), samples.synthetic
         if choice := comparison.sampled.choice:
@@ -124,6 +129,7 @@ class _Tally:
         drift.provider = comparison.provider.provider if comparison.provider else ""
         self.pairs, unmatched = paired_outputs(comparison.baseline, comparison.edited)
         self._parts = [output_parts(comparison.baseline.graph, old) for old, _ in self.pairs]
+        self._scored: int | None = None  # The id of the baseline's output that has an agreement.
         self._report_unpaired(unmatched)
 
     def _report_unpaired(self, unmatched: list[Tensor]) -> None:
@@ -167,7 +173,12 @@ class _Tally:
             drift.outputs.setdefault(output.name, TensorDrift(output.name)).merge(output)
         drift.predictions.merge(partial.predictions)
         drift.notes += [partial.note] if partial.note and partial.note not in drift.notes else []
-        self._lively |= partial.lively
+        self._lively.add(partial.glimpses)
+        if partial.predictions.rows and partial.fingerprint not in self._distinct_runs:
+            drift.distinct_predictions += partial.predictions.rows
+            if len(self._distinct_runs) < _MOST_RUNS_REMEMBERED:
+                self._distinct_runs.add(partial.fingerprint)
+        self._scored = self._scored or partial.scored
         self._seen.update(partial.fingerprint)
 
     def finish(self) -> None:
@@ -185,22 +196,34 @@ class _Tally:
                 drift.obstacle = (
                     f"{random[before].label} draws random numbers, so any two runs differ."
                 )
+        drift.unscored = self._unscored()
         if self._examines and not drift.obstacle:
             on_cpu = dataclasses.replace(again, provider=None)
             drift.examine = _Examination(on_cpu, list(self._witnesses()))
             drift.examine_if_passed()
 
+    def _unscored(self) -> list[str]:
+        """Return the outputs that neither lead to the scores nor follow from them."""
+        scores = [old for old, _ in self.pairs if old.id == self._scored]
+        if not scores or len(self.pairs) == 1:
+            return []
+        index = index_of(self.comparison.baseline.graph)
+        in_line = (*upstream(index, scores), *downstream(index, scores))
+        covered = {tensor for node in in_line for tensor in node.writes}
+        return [new.name for old, new in self.pairs if old not in covered]
+
     def _witnesses(self) -> Iterator[evidence.Witness]:
         for (_, output), parts in zip(self.pairs, self._parts, strict=True):
             drift = self._drift.outputs[output.name]
             # A looser tolerance may pass an output that has plainly felt the edit.
+            has_drifted = drift.verdict == "drifted"
             lively = [
                 part
                 for number, part in enumerate(parts)
-                if (output.name, number) in self._lively or drift.verdict == "drifted"
+                if has_drifted or (output.name, number) in self._lively
             ]
             is_empty = is_unfilled(self.comparison.edited.graph, output, drift)
-            yield evidence.Witness(output, parts, lively, is_empty)
+            yield evidence.Witness(output, parts, lively, is_empty, has_drifted)
 
 
 class _Examination:
@@ -239,11 +262,12 @@ def _compare_run(
     run: Run,
 ) -> _Partial:
     """The first output that is a classification is scored."""
-    outputs, lively, predictions, note = [], set(), Predictions(), ""
+    outputs, predictions, note, scored = [], Predictions(), "", None
+    glimpses: dict[Key, Glimpse] = {}
     for (old, new), own_parts in zip(pairs, parts, strict=True):
         values = run.values(old, new)
         outputs.append(run.measure(new.name, *values, own_parts))
-        lively |= {(new.name, number) for number in _lively_parts(own_parts, values[0])}
+        glimpses |= glimpses_of(new.name, own_parts, values[0])
         if old not in scores or predictions.rows:
             continue
         before, after = map(class_scores, values)
@@ -251,7 +275,7 @@ def _compare_run(
             continue
         numbered = class_count in (None, before.shape[1])
         batch = run.batch if numbered else run.batch._replace(labels=None)
-        predictions = Predictions.of(before, after, batch, run.first_sample)
+        predictions, scored = Predictions.of(before, after, batch, run.first_sample), old.id
         if not numbered:
             note = (
                 f"No accuracy: {class_count} class folders cannot number the model's "
@@ -259,12 +283,7 @@ def _compare_run(
             )
     figures = {name: _apply(metric, pairs, run) for name, metric in metrics.items()}
     rows = _rows_in(run, pairs) if metrics else 1
-    return _Partial(outputs, lively, predictions, note, run.fingerprint, figures, rows)
-
-
-def _lively_parts(parts: tuple[Part, ...], value: Any) -> list[int]:
-    pieces = enumerate(cut_up(parts, value)) if isinstance(value, np.ndarray) else ()
-    return [at for at, (part, piece) in pieces if evidence.is_lively(piece, part.least_scale)]
+    return _Partial(outputs, glimpses, predictions, note, run.fingerprint, figures, rows, scored)
 
 
 def _rows_in(run: Run, pairs: Pairs) -> int:

@@ -1,7 +1,7 @@
 """Reasons why equal outputs prove nothing."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from surgery.editing.draft import Draft, constant_node
 from surgery.editing.pairing import Pairing, edited_nodes, nodes_with_other_results, rewirings
 from surgery.editing.rebuilding import Rebuilder
 from surgery.errors import RunError
-from surgery.graph.index import Index, index_of
+from surgery.graph.index import RANDOM, Index, index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Body, Node, Tensor
 from surgery.graph.types import Array
 from surgery.graph.walking import upstream
 from surgery.graph.weights import Weight
-
-_GLIMPSE = 4096
 
 
 class Witness(NamedTuple):
@@ -31,6 +29,7 @@ class Witness(NamedTuple):
     parts: Sequence[Part]
     lively: Sequence[Part]
     is_empty: bool
+    has_drifted: bool  # By the usual tolerance.
 
 
 def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
@@ -40,12 +39,14 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
     before, index = map(index_of, pairing.graphs)
     if pairing.related:  # A new node may have been paired with an old one that it looks like.
         altered |= {node: None for key, node in index.nodes.items() if key not in before.nodes}
+    altered |= dict.fromkeys(_moved_nodes(pairing))
     changed = [*altered, *(edge.node for edge in edges), *nodes_with_other_results(pairing)]
     if scope := _unvisited_scope(comparison, pairing, changed):
         return f"No sample enters {scope}, where the edit is. Give samples that do."
     tops = {top for node in changed for top in index.top_level(node)}
-    altered |= dict.fromkeys(readers := _readers_of_constants(index, tops))
-    edited = {node for node in tops | readers if not index.fixed.issuperset(node.writes)}
+    settled = _settled_by_sizes(index)
+    altered |= dict.fromkeys(readers := _first_readers_of_data(index, tops, settled))
+    edited = {node for node in tops | readers if not settled.issuperset(node.writes)}
     edited.intersection_update(upstream(index, [witness.output for witness in witnesses]))
     if not edited:
         return ""
@@ -60,36 +61,53 @@ def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
         and index.producer.get(edge.new) not in altered
     ]
     lively = _lively_tensors(pairing, witnesses)
-    return HiddenEdits(comparison, pairing, edited, bypasses, lively).doubt()
+    moved = any(witness.has_drifted for witness in witnesses)
+    return HiddenEdits(comparison, pairing, edited, bypasses, lively, moved).doubt()
 
 
-def is_lively(value: Any, floor: float) -> bool:
-    """Say whether a quarter of the elements are over 1% of the scale away from the median."""
-    if not isinstance(value, np.ndarray) or value.dtype == object or not value.size:
-        return False
-    some = value.ravel()[:: value.size // _GLIMPSE | 1].astype(np.float64)
-    if not (some := some[np.isfinite(some)]).size:
-        return False
-    return bool(
-        (np.abs(some - np.median(some)) > 0.01 * max(np.abs(some).max(), floor)).mean() > 0.25
-    )
+def _moved_nodes(pairing: Pairing) -> Iterator[Node]:
+    """Yield the nodes that were paired with a look-alike in another branch or body."""
+    before, after = map(index_of, pairing.graphs)
+    for was, now in pairing.nodes.items() if len(after.bodies) > 1 else ():
+        homes = before.home(was), after.home(now)
+        old, new = before.owner.get(homes[0].id), after.owner.get(homes[1].id)
+        if isinstance(old, Node) and isinstance(new, Node):
+            roles = {_role(old, homes[0]), _role(new, homes[1])}
+            if pairing.nodes.get(old) is not new or len(roles) > 1:
+                yield now
+        elif isinstance(old, Node) or isinstance(new, Node):
+            yield now
 
 
-def _readers_of_constants(index: Index, nodes: set[Node]) -> set[Node]:
-    """An edit to what depends on no input counts as an edit to the nodes that take it up."""
-    pending = [tensor for node in nodes for tensor in node.writes if tensor in index.fixed]
+def _role(holder: Node, body: Body) -> str:
+    return next(attribute.name for attribute in holder.attributes if body in attribute.bodies)
+
+
+def _settled_by_sizes(index: Index) -> set[Tensor]:
+    """Return the tensors that depend on no input's values, but at most on their sizes."""
+    settled = set(index.fixed)
+    for node in index.main.nodes:
+        is_plain = node.reads and not node.bodies and node.op not in RANDOM
+        if node.kind in ("Shape", "Size") or (is_plain and settled.issuperset(node.reads)):
+            settled.update(node.writes)
+    return settled
+
+
+def _first_readers_of_data(index: Index, nodes: set[Node], settled: set[Tensor]) -> set[Node]:
+    """An edit to what is `settled` counts as an edit to the nodes that take it up."""
+    pending = [tensor for node in nodes for tensor in node.writes if tensor in settled]
     readers: set[Node] = set()
     while pending:
         for reader in set(index.readers.get(pending.pop(), ())) - readers:
             readers.add(reader)
-            pending += [tensor for tensor in reader.writes if tensor in index.fixed]
+            pending += [tensor for tensor in reader.writes if tensor in settled]
     return {top for reader in readers for top in index.top_level(reader)}
 
 
 def _lively_tensors(pairing: Pairing, witnesses: Sequence[Witness]) -> list[Tensor]:
     """Lively boxes do not vouch for the silent scores that they are joined to."""
     tensors, partial = [], list[Part]()
-    for output, parts, lively, _ in witnesses:
+    for output, parts, lively, *_ in witnesses:
         if len(lively) == len(parts):
             tensors.append(output)
         else:

@@ -146,6 +146,8 @@ def _measure_numbers(
     drift: TensorDrift, before: Array, after: Array, sample: int, parts: tuple[Part, ...]
 ) -> None:
     drift.tolerance = max(TOLERANCES.get(side.dtype.type.__name__, 0) for side in (before, after))
+    if drift.tolerance and all(part.computed_in_half for part in parts):
+        drift.tolerance = max(drift.tolerance, TOLERANCES["float16"])
     drift.elements = before.size
     is_one_part = len(parts) == 1
     if after is before and is_one_part and (power := _plain_power(before)) is not None:
@@ -162,7 +164,7 @@ def _measure_numbers(
     for number, ((part, old), (_, new)) in enumerate(pieces):
         own = totals if is_one_part else _totals(old, new)
         level = 0
-        while own.peak >= LEAST_MASK and (mask := mask_in(old)) is not None:
+        while (mask := mask_in(part, old, own.peak)) is not None:
             level += 1
             masked = old[mask], new[mask]
             drift.parts[number, level] = _part_drift(Part(), *masked, _totals(*masked), sample)

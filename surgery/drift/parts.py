@@ -9,12 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
+from surgery.drift.scales import ENOUGH_VALUES
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
-from surgery.graph.schemas import DQ, RELABELLING, Q
+from surgery.graph.recent import Recent
+from surgery.graph.schemas import DQ, RELABELLING, WEIGHTED, Q
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Array
+from surgery.graph.walking import downstream
 
 Move = Callable[[Array], Array]
 
@@ -23,9 +27,9 @@ _SIGMOID_SCALE = 5e-3
 _ELEMENT_BY_ELEMENT = {"Cast", "Identity", Q, DQ}
 _PROBABILITIES = {"Sigmoid", "Softmax"}
 _MOST_PARTS = 64
-_MOST_CHANNELS = 4096
-LEAST_MASK = 50
-_MASK_GAP = 4
+_MOST_CHANNELS = 1 << 14
+LEAST_MASK, _MASK_GAP = 50, 4
+_LEAST_SMALL_MASK, _SMALL_MASK_GAP = 2, 32
 
 
 class Part(NamedTuple):
@@ -35,6 +39,7 @@ class Part(NamedTuple):
     moves: tuple[Move, ...] = ()
     least_scale: float = 0
     has_channels: bool = False
+    computed_in_half: bool = False
 
     def cut_from(self, value: Array) -> Array:
         for move in self.moves:
@@ -48,7 +53,7 @@ WHOLE = (Part(),)
 def layer_parts(graph: Graph, tensor: Tensor) -> tuple[Part, ...]:
     """Return an inner tensor as one part. What it is made of are layers too, and judged apart."""
     maker = _last_maker(graph, tensor)[0]
-    return (Part(tensor, (), _least_scale(maker)),)
+    return (Part(tensor, (), _least_scale(maker), False, tensor in _after_half_layers(graph)),)
 
 
 def output_parts(graph: Graph, tensor: Tensor) -> tuple[Part, ...]:
@@ -64,8 +69,18 @@ def output_parts(graph: Graph, tensor: Tensor) -> tuple[Part, ...]:
         else:
             # All probabilities have one unit, so a rare class is not judged by its own few.
             has_channels = maker is None or maker.kind not in _PROBABILITIES
-            parts.append(Part(source, moves, _least_scale(maker), has_channels))
+            in_half = source in _after_half_layers(graph)
+            parts.append(Part(source, moves, _least_scale(maker), has_channels, in_half))
     return tuple(parts)
+
+
+@Recent
+def _after_half_layers(graph: Graph) -> frozenset[Tensor]:
+    """A float16 model may give float32 outputs, which have rounded as float16 all the same."""
+    index, analysis = index_of(graph), analysis_of(graph)
+    layers = (node for node in index.nodes.values() if node.op in WEIGHTED)
+    halves = [t for n in layers for t in n.writes if analysis.type(t).dtype == TensorProto.FLOAT16]
+    return frozenset(tensor for node in downstream(index, halves) for tensor in node.writes)
 
 
 def _least_scale(maker: Node | None) -> float:
@@ -132,23 +147,31 @@ def cut_up(parts: tuple[Part, ...], value: Array) -> Iterator[tuple[Part, Array]
 def channel_axes(shape: tuple[int, ...]) -> list[int]:
     """Return the axes along which values may differ in their unit."""
     axes = list(range(len(shape)))
-    if len(shape) > 3:
-        # Height and width are the neighbours of most equal size. A dark row is no channel.
-        height = min(axes[-2:0:-1], key=lambda axis: _imbalance(*shape[axis : axis + 2]))
-        del axes[height : height + 2]
+    if len(shape) > 3:  # Channels come first or last, and the sides of a square are none.
+        is_square = shape[-1] == shape[-2]
+        axes = axes[1:-2] if is_square else [*axes[1:-2], axes[-1]]
     return [axis for axis in axes if 1 < shape[axis] <= _MOST_CHANNELS]
 
 
-def _imbalance(one: int, other: int) -> float:
-    return max(one, other) / max(1, min(one, other))
+def mask_in(part: Part, values: Array, peak: float) -> Any:
+    """Return where the large values are that a gap sets apart from all others, or None.
+
+    In an output, smaller ones count too if the gap is wide and enough values lie below it.
+    """
+    mask = _above_gap(values, peak, LEAST_MASK, _MASK_GAP)
+    if mask is not None or not part.has_channels:
+        return mask
+    mask = _above_gap(values, peak, _LEAST_SMALL_MASK, _SMALL_MASK_GAP)
+    return None if mask is None or np.count_nonzero(values[~mask]) < ENOUGH_VALUES else mask
 
 
-def mask_in(values: Array) -> Any:
-    """Return where the large values are that a gap sets apart from all others, or None."""
+def _above_gap(values: Array, peak: float, least: float, gap: float) -> Any:
+    if peak < least:
+        return None
     sizes = np.abs(values)
     lowest = sizes.max()
-    while lowest >= LEAST_MASK:
-        next_lowest = sizes.min(where=sizes >= lowest / _MASK_GAP, initial=lowest)
+    while lowest >= least:
+        next_lowest = sizes.min(where=sizes >= lowest / gap, initial=lowest)
         if next_lowest == lowest:
             mask = sizes >= lowest
             return None if mask.all() else mask

@@ -63,6 +63,8 @@ class Drift(Report):
     chosen: bool = False  # The samples were picked from all that are available.
     notes: list[str] = field(default_factory=list)
     predictions: Predictions = field(default_factory=Predictions)
+    distinct_predictions: int = 0  # A sample that is repeated counts once.
+    unscored: list[str] = field(default_factory=list)  # Outputs that agreement says nothing of.
     metrics: dict[str, float] = field(default_factory=dict)  # Means over the runs.
     repeat: Callable[[], Comparison] | None = None  # The same samples, for further figures.
     examine: Callable[[], Findings] | None = None

@@ -1,8 +1,8 @@
 """Sets the errors of one part of a tensor against the right scale, run by run.
 
 The scale is the part's largest magnitude in that run. A few values may all land near 0 by chance,
-and their rounding does not shrink with them. So a channel, or a part with few values, counts as at
-least as large as it typically is in the runs around.
+and their rounding does not shrink with them. So a part with few values counts as at least as large
+as it typically is in the runs around, and a channel has its own scale only if it stays small.
 """
 
 import math
@@ -15,14 +15,15 @@ import numpy as np
 from surgery.graph.types import Array
 
 ENOUGH_VALUES = 8  # So many are not all near 0 by chance.
-_FEWEST_IN_A_CHANNEL = 4
 _RUNS_JUDGED_TOGETHER = 64
 # These are shares of the part's own scale.
 _LEAST_CHANNEL_SCALE = 1e-3
-_SMALL_CHANNEL = 1 / 32
+_SMALL_CHANNEL = 1 / 16
 _DEAD_CHANNEL = 1e-6
 _MOST_ROUNDING = 1e-4  # The tolerance of float32.
 _SPREAD_OF_ROUNDING = 4  # How much more one channel may round than others of the same layer.
+_USUAL_VALUE = 1 / 8
+_CHANCE_OF_A_FALSE_CHANNEL = 0.01
 
 Axis = tuple[int, int]  # Its number and its size.
 
@@ -146,8 +147,9 @@ class PartDrift:
         yield self.sums
         for channels in self.channels.values():
             peaks, scale = channels.peaks, float(channels.peaks.max())
-            small = (peaks > _DEAD_CHANNEL * scale) & (peaks < _SMALL_CHANNEL * scale)
-            small &= channels.filled >= _FEWEST_IN_A_CHANNEL
+            small = (peaks > _DEAD_CHANNEL * scale) & (
+                peaks < _small_share(channels.filled) * scale
+            )
             if (channels.errors[small] > channels.excused_error(scale)).any():
                 yield Sums(*channels.sums[:, small].sum(axis=1).tolist())
 
@@ -156,7 +158,7 @@ class PartDrift:
             return
         peaks = sorted(reading.peak for reading in self.readings if reading.peak)
         typical_peak = peaks[len(peaks) // 2] if peaks else 0
-        typical_channels = {axis: self._typical_peaks(axis) for axis in self.channels}
+        typical_channels = {axis: self._usual_sizes(axis) for axis in self.channels}
         for reading in self.readings:
             by_chance = 0 if reading.has_enough_values else typical_peak
             scale = max(reading.peak, reading.least_scale, by_chance)
@@ -170,19 +172,33 @@ class PartDrift:
             ]
             yield RelativeError(max([reading.error / scale, *sizes]), reading.sample)
 
-    def _typical_peaks(self, axis: Axis) -> Array:
-        """Return the median of each channel's peaks, zeros aside; infinity if too few are known."""
+    def _usual_sizes(self, axis: Axis) -> "_UsualSizes":
         runs = [reading.channels[axis] for reading in self.readings if axis in reading.channels]
         if not runs:
-            return np.full(axis[1], np.inf)
+            return _UsualSizes(np.zeros(axis[1]), np.zeros(axis[1]))
         peaks = np.sort([run.peaks for run in runs], axis=0)
-        counts = np.maximum(np.count_nonzero(peaks, axis=0), 1)
-        medians = peaks[len(peaks) - counts + counts // 2, np.arange(axis[1])]
-        is_known = sum(run.filled for run in runs) >= _FEWEST_IN_A_CHANNEL
-        return np.where(is_known, medians, np.inf)
+        outliers = np.count_nonzero(peaks, axis=0) // 10
+        filled = np.sum([run.filled for run in runs], axis=0)
+        return _UsualSizes(
+            peaks[len(runs) - 1 - outliers, np.arange(axis[1])], _small_share(filled)
+        )
 
 
-def _worst_channel(channels: Channels, typical: Array, scale: float) -> float:
-    own = np.maximum(channels.peaks, typical, dtype=np.float64)
-    scales = np.minimum(np.maximum(own, _LEAST_CHANNEL_SCALE * scale), scale)
-    return float(((channels.errors - channels.excused_error(scale)) / scales).max())
+class _UsualSizes(NamedTuple):
+    """For each channel: its peak in all but a tenth of the runs, and the share that is small."""
+
+    peaks: Array
+    small_share: Array
+
+
+def _small_share(filled: Array) -> Array:
+    """Return the share of the scale below which so many values would not all lie by chance."""
+    chance = (_CHANCE_OF_A_FALSE_CHANNEL / len(filled)) ** (1 / np.maximum(filled, 1))
+    return np.where(filled > 0, np.minimum(chance * _USUAL_VALUE, _SMALL_CHANNEL), 0)
+
+
+def _worst_channel(channels: Channels, usual: _UsualSizes, scale: float) -> float:
+    own = np.maximum(channels.peaks, usual.peaks, dtype=np.float64)
+    small = own < usual.small_share * scale
+    excess = channels.errors[small] - channels.excused_error(scale)
+    return float((excess / np.maximum(own[small], _LEAST_CHANNEL_SCALE * scale)).max(initial=0))

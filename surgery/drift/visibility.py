@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
-from surgery.graph.schemas import RELABELLING, Q
+from surgery.graph.schemas import RELABELLING, WEIGHTED, Q
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import is_float
 from surgery.graph.walking import downstream
@@ -18,8 +18,7 @@ _GATES |= {"Scatter", "ScatterElements", "ScatterND", "RoiAlign", "MaxRoiPool", 
 _PICKERS = {"Gather", "GatherElements", "GatherND", "Slice", "Split"}
 _CLAMPS = {"Clip", "Relu", "ThresholdedRelu"}
 # A trained model has none of these behind an activation that is always off.
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "AveragePool", Q}
-_LAYERS |= {"GlobalAveragePool", "ReduceMean"}
+_LAYERS = {*WEIGHTED, "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", Q}
 _KEEP_ZEROS = {*RELABELLING, "Cast", "Expand", "Transpose", "Tile", "Sub", "Gather", "Slice"}
 
 
@@ -59,7 +58,13 @@ class Visibility:
             return [own for own, other in (reads, reads[::-1]) if not self._is_switch(other)]
         return reads
 
-    def may_be_float(self, tensor: Tensor) -> bool:
+    def may_ignore_constants(self, node: Node) -> bool:
+        """Say whether it depends on the data if a node uses a constant, or all of it."""
+        if node.op == "Mul":
+            return any(self._is_switch(t) for t in node.reads if t not in self._index.fixed)
+        return node.op in {*_GATES, *_CLAMPS, *_PICKERS}
+
+    def _may_be_float(self, tensor: Tensor) -> bool:
         """The type is unknown after a custom operator."""
         dtype = self._analysis.type(tensor).dtype
         return not dtype or is_float(dtype)
@@ -82,7 +87,7 @@ class Visibility:
         if weight := self._index.constant(factor):
             return not weight.array().any()
         node = self._index.producer.get(factor)
-        if node is None or not self.may_be_float(factor):
+        if node is None or not self._may_be_float(factor):
             return True
         sources = node.reads[: 2 if node.op == "Sub" else 1] if node.op in _KEEP_ZEROS else []
         return any(self._is_switch(source) for source in sources if source not in self._index.fixed)

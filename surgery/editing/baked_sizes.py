@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from surgery.graph.analysis import Analysis
 from surgery.graph.index import Index
-from surgery.graph.structure import Node
+from surgery.graph.structure import Node, Tensor
 from surgery.graph.types import shape_text
 from surgery.graph.walking import upstream
 
 Sizes = tuple[int, ...]
+_TO_THE_END = (1 << 31) - 1
+_LEAST_ADAPTIVE_KERNEL = 5
 
 
 class Resizing(NamedTuple):
@@ -30,56 +32,114 @@ class Resizing(NamedTuple):
 
 def baked_size(index: Index, before: Analysis, after: Analysis) -> str:
     """Say which node is the first to hold on to an old size, and how. Empty if none does."""
-    changed_sizes: set[int] = set()
-    for node in index.nodes.values():
-        data, result = (_resizing(before, after, node, side) for side in ("reads", "writes"))
-        if data is None or not data.changed:
+    changed: set[tuple[int, int]] = set()  # Axes, counted from the last, with their old sizes.
+    for node in filter(lambda node: node.reads and node.writes, index.nodes.values()):
+        data, result = (_resizing(before, after, t) for t in (node.reads[0], node.writes[0]))
+        if data is None or result is None:
             continue
-        changed_sizes.update(data.old[axis] for axis in data.changed)
-        settings = [after.fact(tensor) for tensor in node.reads[1:]]
-        is_written_out = settings == [before.fact(tensor) for tensor in node.reads[1:]]
-        is_written_out &= all(
-            fact.is_constant or tensor in index.fixed
-            for fact, tensor in zip(settings, node.reads[1:], strict=True)
+        changed.update((axis - len(data.old), data.old[axis]) for axis in data.changed)
+        is_written_out = all(
+            after.fact(t) == before.fact(t) and (after.fact(t).is_constant or t in index.fixed)
+            for t in node.reads[1:]
         )
-        if result and is_written_out and _holds_on(index, after, node, data, result, changed_sizes):
-            old, new = (
-                f"{shape_text(a)} into {shape_text(b)}" for a, b in zip(data, result, strict=True)
-            )
+        if is_written_out and _holds_on(index, after, node, data, result, changed):
             return (
-                f"{node.label} has the old size written into it: it turned {old}, and would "
-                f"turn {new}."
+                f"{node.label} has the old size written into it: it turned {shape_text(data.old)} "
+                f"into {shape_text(result.old)}, and would turn {shape_text(data.new)} into "
+                f"{shape_text(result.new)}."
             )
     return ""
 
 
-def _resizing(before: Analysis, after: Analysis, node: Node, side: str) -> Resizing | None:
-    tensor = next(iter(getattr(node, side)), None)
+def _resizing(before: Analysis, after: Analysis, tensor: Tensor) -> Resizing | None:
     old, new = before.type(tensor).sizes, after.type(tensor).sizes
-    return Resizing(old, new) if old and new and len(old) == len(new) else None
+    is_known = old is not None and new is not None and len(old) == len(new)
+    return Resizing(old or (), new or ()) if is_known else None
 
 
 def _holds_on(
-    index: Index, facts: Analysis, node: Node, data: Resizing, result: Resizing, changed: set[int]
+    index: Index,
+    facts: Analysis,
+    node: Node,
+    data: Resizing,
+    result: Resizing,
+    changed: set[tuple[int, int]],
 ) -> bool:
+    if node.kind in ("Expand", "Tile"):
+        aligned = (1,) * len(result.old) + data.old
+        grown = (at for at in range(-len(result.old), 0) if aligned[at] == 1)
+        return any(
+            (at, result.old[at]) in changed and result.new[at] == result.old[at] > 1 for at in grown
+        )
+    if not data.changed:
+        return False
     if node.kind == "Reshape":
-        return _regroups(data, result) or _splits_by_old_size(data, result, changed)
+        sizes = {size for _, size in changed}
+        return _regroups(data, result) or _splits_by_old_size(data, result, sizes)
     if node.kind == "Gather":
-        axis, indices = node.get("axis", 0) % len(data.old), facts.type(node.reads[1])
-        covered_all = indices.shape != () and (indices.elements or 0) >= data.old[axis]
-        return axis in data.changed and covered_all
+        return _gathers_by_old_size(facts, node, data)
+    if node.kind == "Slice":
+        return _slices_by_old_size(facts, node, data)
+    if node.kind in ("Pad", "Conv"):
+        return _pads_to_a_multiple(facts, node, data)
     if len(data.old) != len(result.old):
         return False
     stuck = [axis for axis in data.changed if axis not in result.changed]
     if node.kind == "Resize":  # Ahead of all layers, it is meant to take any size to one.
         return bool(stuck) and any(n.op == "Conv" for n in upstream(index, node.reads[:1]))
-    if node.kind == "Slice":
-        ends = node.get("ends") or facts.fact(node.reads[2]).values or ()
-        return any(data.old[axis] in ends for axis in stuck)
-    if node.kind in ("AveragePool", "MaxPool"):  # A global or adaptive pool, written out.
-        kernel = (0, 0, *node.get("kernel_shape", ()), *[0] * len(data.old))
-        return any(kernel[at] == data.old[at] > 1 == result.old[at] for at in data.changed)
+    if node.kind == "GridSample":
+        return any(data.old[axis] == result.old[axis] for axis in stuck)
+    if node.kind in ("AveragePool", "MaxPool"):
+        return any(_is_adaptive(node, data.old[at], at - 2) for at in data.changed if at > 1)
     return False
+
+
+def _is_far(position: int, size: int) -> bool:
+    """A position in the second half was most likely worked out from the size."""
+    return max(2, size // 2) <= position < _TO_THE_END
+
+
+def _gathers_by_old_size(facts: Analysis, node: Node, data: Resizing) -> bool:
+    axis, indices = node.get("axis", 0) % len(data.old), facts.fact(node.reads[1])
+    covered_all = indices.type.shape != () and (indices.type.elements or 0) >= data.old[axis]
+    is_far = any(_is_far(position, data.old[axis]) for position in indices.values or ())
+    return axis in data.changed and (covered_all or is_far)
+
+
+def _slices_by_old_size(facts: Analysis, node: Node, data: Resizing) -> bool:
+    starts, ends, axes = (
+        _setting(facts, node, name, at) for at, name in enumerate(("starts", "ends", "axes"), 1)
+    )
+    for axis, start, end in zip(axes or itertools.count(), starts, ends, strict=False):
+        old, new = data.old[axis], data.new[axis]
+        keeps_all = start == 0 and end >= max(old, new)
+        if (
+            old != new
+            and not keeps_all
+            and (end == old or _is_far(start, old) or _is_far(end, old))
+        ):
+            return True
+    return False
+
+
+def _setting(facts: Analysis, node: Node, name: str, position: int) -> Sequence[int]:
+    """Return what older opsets have as an attribute, and newer ones as an input."""
+    tensor = node.inputs[position] if position < len(node.inputs) else None
+    return (facts.fact(tensor).values if tensor else node.get(name)) or ()
+
+
+def _pads_to_a_multiple(facts: Analysis, node: Node, data: Resizing) -> bool:
+    """Padding for a kernel is about even, and a causal one comes first."""
+    pads = node.get("pads", ()) if node.op == "Conv" else _setting(facts, node, "pads", 1)
+    begins, ends = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    from_last = (axis - len(data.old) for axis in data.changed)
+    return any(ends[axis] > begins[axis] + 1 for axis in from_last if -axis <= len(ends))
+
+
+def _is_adaptive(pool: Node, size: int, axis: int) -> bool:
+    """Exporters write a pool to a fixed size as a large kernel that moves by its own width."""
+    kernel, stride = pool.get("kernel_shape")[axis], (pool.get("strides") or [1] * 3)[axis]
+    return bool(kernel == size > 1 or (kernel == stride >= _LEAST_ADAPTIVE_KERNEL))
 
 
 def _regroups(data: Resizing, result: Resizing) -> bool:

@@ -7,10 +7,9 @@ values of such a pair would blame a correct layer.
 from surgery.editing.pairing import Pairing, aligned_inputs, is_same_node
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import Index, index_of
-from surgery.graph.schemas import Q
+from surgery.graph.schemas import WEIGHTED, Q
 from surgery.graph.structure import Node, Tensor
 
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 Pair = tuple[Tensor, Tensor]
 
 
@@ -90,7 +89,7 @@ class _Certainty:
 
 
 def _is_layer(index: Index, node: Node) -> bool:
-    return node.kind in _LAYERS and len(node.reads) > 1 and node.reads[1] in index.fixed
+    return node.kind in WEIGHTED and len(node.reads) > 1 and node.reads[1] in index.fixed
 
 
 def _results(was: Node, now: Node) -> list[Pair]:

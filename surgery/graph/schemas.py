@@ -21,6 +21,8 @@ POINTWISE = {"Abs", "Cast", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor",
 POINTWISE |= {"HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Neg", "Reciprocal", "Relu"}
 POINTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
 
+WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}  # The second input may be a weight.
+
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 # Parameters that were renamed when they became inputs.
 _FORMER_NAMES = {"constant_value": "value", "K": "k"}

@@ -23,7 +23,7 @@ from surgery.repair.trail import Limits, Trail
 from surgery.rules.applying import Rewritten, Use, uses_of
 from surgery.rules.rule import Rule
 from surgery.targets.target import Target
-from surgery.wording import counted
+from surgery.wording import counted, listed
 
 
 class Allowance(NamedTuple):
@@ -66,9 +66,21 @@ class Allowance(NamedTuple):
         return math.ceil(1 / allowed) if allowed else math.inf
 
     def lack_of_proof(self, drift: Drift, is_healed: bool = False) -> str:
-        """Say how many samples it takes, if a drift rests on fewer."""
-        measured, needed = drift.predictions.rows, self.samples_needed
-        if self.min_agreement is None or measured >= needed:
+        """Say why an agreement within the budget proves too little, if it does."""
+        if self.min_agreement is None:
+            return ""
+        others = [
+            n
+            for n in drift.unscored
+            if n in drift.outputs and drift.outputs[n].verdict == "drifted"
+        ]
+        if others and self.tolerance is None:
+            return (
+                f"The budget is unproven: agreement says nothing of the output "
+                f"{listed(map(repr, others))}, which drifts too. Give tolerance= as well."
+            )
+        measured, needed = drift.distinct_predictions, self.samples_needed
+        if measured >= needed:
             return ""
         if needed == math.inf:
             return "The budget is unproven: no number of samples shows an agreement of 100%."
@@ -76,7 +88,8 @@ class Allowance(NamedTuple):
         advice = f" Give at least {2 * needed:,}, as healing needs half." if is_healed else ""
         return (
             f"The budget is unproven: an agreement of {100 * self.min_agreement:g}% takes at least "
-            f"{needed:,} samples{kind} to show, and this rests on {measured:,}.{advice}"
+            f"{needed:,} samples{kind} to show, and this rests on "
+            f"{counted(measured, 'distinct sample')}.{advice}"
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from surgery.editing.sites import Site
+from surgery.errors import EditError
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.structure import Graph, Node
@@ -46,7 +47,15 @@ def simplified(trail: Trail, rules: Sequence[Rule], limits: Limits) -> Trail:
         trail = trail.then(pruning.without_duplicates(trail.graph, merging))
         trail = trail.then(_by_rules(trail.graph, rules, limits, declined))
         if trail is start:
-            break
+            return trail
+    own = [
+        made for made in trail.steps[-1].makers if isinstance(made, Rule) and not made.is_built_in
+    ]
+    if own:
+        raise EditError(
+            f"The rule {own[0].name!r} still applies after {_MOST_ROUNDS} rounds: it matches what "
+            "it or another rule writes. Let it return None where there is nothing to change."
+        )
     return trail
 
 

@@ -18,7 +18,7 @@ from surgery.graph.structure import Graph, Tensor
 from surgery.graph.types import dtype_name
 from surgery.graph.walking import upstream
 from surgery.runtime.providers import Compiler
-from surgery.runtime.sessions import Part, Session, part_of
+from surgery.runtime.sessions import Part, Session, may_hold_a_shape, part_of
 
 Cuts = list[list[int]]  # For each segment but the last, the ids of the tensors that it hands on.
 
@@ -138,9 +138,9 @@ def _choose_cuts(graph: Graph) -> Cuts:
         for at in range(start, start + stretch):
             for tensor in nodes[at].writes:
                 kind = analysis.type(tensor)
-                alive[tensor] = (
-                    kind.elements or _UNKNOWN_SIZE if can_cross(kind.dtype) else float("inf")
-                )
+                lacks_length = may_hold_a_shape(kind) and kind.elements is None
+                can_be_cut = can_cross(kind.dtype) and not lacks_length
+                alive[tensor] = kind.elements or _UNKNOWN_SIZE if can_be_cut else float("inf")
             for tensor in (*nodes[at].reads, *nodes[at].writes):
                 if last_read.get(tensor, 0) <= at:
                     alive.pop(tensor, None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnxruntime
+from onnx import TensorProto
 
 from surgery.errors import LimitError, LoadError, RunError
 from surgery.forks import delaying_forks
@@ -154,9 +155,16 @@ def part_of(
     return Part(dataclasses.replace(graph, main=body, ir_version=ir_version, rest=b""), outputs)
 
 
+def may_hold_a_shape(kind: Type) -> bool:
+    """As an input it needs its length, or onnxruntime infers shapes as if it were empty."""
+    return kind.dtype == TensorProto.INT64 and (kind.shape is None or len(kind.shape) == 1)
+
+
 def _loosened(kind: Type) -> Type:
     """Sizes may rest on what a file declares, wrongly. The samples were checked already."""
-    return kind if kind.shape is None else kind._replace(shape=(None,) * len(kind.shape))
+    if kind.shape is None or may_hold_a_shape(kind):
+        return kind
+    return kind._replace(shape=(None,) * len(kind.shape))
 
 
 def _locate(weight: Weight, blob: Blob) -> tuple[str, int] | None:

@@ -219,3 +219,56 @@ def test_only_an_edit_may_drop_an_output():
     assert "lacks the baseline's output 'b'" in str(dropped.drift())
     drift = surgery.load(dropped.to_onnx()).drift(against=model)
     assert (drift.verdict, "output 'b'" in drift.cause) == ("inconclusive", True)
+
+
+def as_file(model):
+    return surgery.load(model.to_onnx())
+
+
+def test_a_twin_in_the_other_branch_does_not_hide_an_edit():
+    model = load(BRANCHES)
+    edited = as_file(model.find("HardSwish").replace("Neg"))
+    feeds = [{"x": noise(2, 4), "flag": np.array(False)}]
+    assert "No sample enters" in edited.drift(feeds, against=model).cause
+
+
+@pytest.mark.parametrize(("padded", "verdict"), [(0, "inconclusive"), (2, "drifted")])
+def test_a_fill_value_must_be_used(padded, verdict):
+    model = load("""g (float[1,10] x, bool[1,10] pad) => (float[1,10] y) <float fill = {-1e4}> {
+        c = Where(pad, fill, x) y = Softmax(c) }""")
+    samples = {"x": noise(4, 10), "pad": np.tile(np.arange(10) < padded, (4, 1))}
+    edited = model.set_weights({"fill": 1e4})
+    assert edited.drift(samples).verdict == verdict
+    assert as_file(edited).drift(samples, against=model).verdict == verdict
+
+
+def test_a_large_offset_does_not_vouch_for_what_rides_on_it():
+    model = load("""g (float[1,2] x) => (float[1,2] y) <float k = {0.002}, float[2] at = {48, 111}>
+        { r = Tanh(x) b = Mul(r, k) y = Add(b, at) }""")
+    assert model.find("Tanh").replace("Relu").drift(noise(8, 2) / 4).verdict == "inconclusive"
+
+
+def test_noise_does_not_excuse_an_edit_that_real_data_would_show():
+    model = load("""g (float[1,64] x) => (float[1,64] y) <float k = {1e-5}> {
+        h = Sin(x) square = Mul(x, x) gain = Mul(square, k) b = Mul(h, gain) y = Add(x, b) }""")
+    edited = model.find("Sin").replace("Cos")
+    assert edited.drift(noise(4, 64) * 300).verdict == "drifted"
+    assert "on synthetic samples the outputs do not show it" in edited.drift().cause
+
+
+def test_a_resize_to_a_computed_size_runs_across_any_cut():
+    model = load("""g (float[N,2,H,W] x) => (float[N,2,H,W] y)
+        <int64[1] zero = {0}, int64[1] two = {2}, int64[1] four = {4}> {
+        whole = Shape(x) plane = Slice(whole, two, four) h = HardSwish(x)
+        small = MaxPool<kernel_shape=[2,2], strides=[2,2]>(h) own = Shape(small)
+        front = Slice(own, zero, two) sizes = Concat<axis=0>(front, plane)
+        y = Resize(small, , , sizes) }""")
+    assert model.find("HardSwish").replace(exact).drift().verdict == "identical"
+
+
+def test_shape_arithmetic_that_no_data_can_wake_is_no_hidden_edit():
+    text = """g (float[N] x) => (float[N] y) <int64 zero = {{0}}, int64 one = {{1}}> {{
+        n = Size(x) places = Range(zero, n, one) {} fine = GreaterOrEqual(p, zero)
+        h = Neg(x) y = Where(fine, h, x) }}"""
+    old, new = load(text.format("p = Abs(places)")), load(text.format("p = Identity(places)"))
+    assert new.drift(against=old).verdict == "identical"

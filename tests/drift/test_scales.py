@@ -115,3 +115,34 @@ def test_a_quiet_sample_is_judged_on_its_own_scale():
 def test_a_layer_that_is_an_output_has_the_outputs_figures():
     drift = detector("concat").find(name="scoring").insert_after(lambda op, x: x / 2).drift()
     assert drift.layers["y"].max_rel == drift.outputs["y"].max_rel == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("shape", [(3, 400, 6), (1, 100, 6), (20, 20, 6), (3, 9, 9, 6), (6000,)])
+def test_scores_are_found_in_any_layout(shape):
+    units = np.tile(np.float16([640] * 4 + [1] * 2), shape[-1] // 6)
+    kind = f"float16[1,{','.join(map(str, shape))}]"
+    model = load(f"g ({kind} x) => ({kind} y) {{ a = Sigmoid(x) y = Mul(a, k) }}", {"k": units})
+    edited = model.set_weights({"k": np.where(units > 1, units, 0.5)})
+    assert edited.drift(noise(8, *shape).astype("f2")).outputs["y"].max_rel > 0.4
+
+
+def test_a_modest_mask_hides_no_faint_values():
+    text = "g (float16[1,100] x) => (float16[1,100] y) { a = Mul(x, k) y = Add(a, m) }"
+    model = load(text, {"k": np.float16([0.02]), "m": np.float16([-30, 0] * 50)})
+    assert model.set_weights({"k": lambda k: -k}).drift().verdict == "drifted"
+
+
+@pytest.mark.parametrize("count", [1, 4, 200])
+def test_plain_logits_keep_the_plain_figure(count):
+    model = load("g (float[1,1000] x) => (float[1,1000] y) { y = Identity(x) }")
+    x = noise(count, 1000)
+    output = model.find().replace(lambda op, x: x + 0.01).drift(x).outputs["y"]
+    assert output.max_rel == pytest.approx(0.01 / np.abs(x).max(axis=1).min(), rel=1e-3)
+
+
+def test_float16_layers_round_as_float16_behind_a_cast(fashion):
+    half = surgery.load(fashion.to_precision("fp16").to_onnx(), samples=fashion.samples[:8])
+    drift = half.apply("hardswish-as-relu6").drift()
+    assert (drift.passed, drift.outputs["logits"].tolerance) == (True, 1e-2)
+    assert half.find("HardSwish").replace("Relu").drift().verdict == "drifted"
+    assert fashion.to_precision("fp16").drift(half.samples).outputs["logits"].tolerance == 1e-4

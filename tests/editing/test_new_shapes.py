@@ -24,6 +24,22 @@ BAKED = {
         "float unused = {0}",
         "[culprit] y = AveragePool<kernel_shape=[8,8], strides=[8,8]>(c)",
     ),
+    "last rows": (
+        "1,4,2,8",
+        "int64[1] s = {6}, int64[1] e = {9223372036854775807}, int64[1] a = {2}",
+        "[culprit] y = Slice(c, s, e, a)",
+    ),
+    "centre": ("1,4,8", "int64 at = {4}", "[culprit] y = Gather<axis=2>(c, at)"),
+    "pooled and spread": (
+        "1,4,8,8",
+        "int64[4] s = {1,1,8,8}",
+        "p = GlobalAveragePool(c) [culprit] y = Expand(p, s)",
+    ),
+    "padded to a multiple": (
+        "1,4,12,12",
+        "int64[8] p = {0,0,0,0,0,0,4,4}",
+        "[culprit] y = Pad(c, p)",
+    ),
     "crop": (
         "1,4,7,8",
         "int64[1] s = {1}, int64[1] e = {8}, int64[1] a = {2}",

@@ -97,3 +97,18 @@ def test_healing_holds_out_as_many_samples_as_the_budget_needs(healable):
     report = some.fit(rules=EXACT_FORMS, min_agreement=0.8, heal=True).report
     assert "Healed" in str(report)
     assert (report.drift.checked, report.passed) == (5, True)
+
+
+def test_a_repeated_sample_counts_once(model):
+    same = model.using(samples=[model.samples[0]] * 20)
+    report = same.fit(rules=EXACT_FORMS, min_agreement=0.9).report
+    assert (report.passed, "rests on 1 distinct sample." in str(report)) == (False, True)
+
+
+def test_agreement_does_not_vouch_for_another_output():
+    text = """g (float[1,8] x) => (float[1,4] classes, float[1,4] boxes) {
+        classes = Gemm(x, w) h = HardSwish(x) boxes = MatMul(h, w) }"""
+    model = load(text, {"w": (8, 4)}).using(target=RELU_ONLY, samples=noise(20, 8))
+    report = model.fit(rules=EXACT_FORMS, min_agreement=0.9).report
+    assert (report.passed, "says nothing of the output 'boxes'" in str(report)) == (False, True)
+    assert model.fit(rules=EXACT_FORMS, min_agreement=0.9, tolerance=5).report.passed

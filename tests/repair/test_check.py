@@ -69,3 +69,8 @@ def test_synthetic_samples_stand_in_only_with_a_word(fashion):
     report = fashion.fit(shapes={"image": (1, 1, 32, 32)}).report
     assert report.drift.synthetic
     assert "so synthetic ones were used" in str(report)
+
+
+def test_a_rule_that_matches_its_own_result_is_a_mistake():
+    with pytest.raises(surgery.EditError, match="'wrong' still applies after 100 rounds"):
+        load(ABS.format(1)).simplify(rules=wrong_rule(lambda op, x: op.Abs(x)))
