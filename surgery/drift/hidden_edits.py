@@ -15,16 +15,17 @@ from surgery.drift.visibility import Visibility
 from surgery.editing import inserting
 from surgery.editing.building import Value
 from surgery.editing.draft import Draft
-from surgery.editing.pairing import Pairing, Rewiring, aligned_inputs
+from surgery.editing.pairing import Pairing, Rewiring, aligned_inputs, settings
 from surgery.editing.rebuilding import Rebuilder
 from surgery.editing.sites import Site
 from surgery.errors import EditError, RunError
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Version
+from surgery.graph.schemas import WEIGHTED
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import is_float
-from surgery.graph.walking import in_graph_order, upstream
+from surgery.graph.walking import downstream, in_graph_order, upstream
 
 _PLAINLY = 10  # So many times the tolerance is not rounding that earlier layers have magnified.
 
@@ -96,13 +97,13 @@ class HiddenEdits:
         return ""
 
     def _unused_constant(self) -> str:
-        """A new fill value or bound that leaves every bit of the result alone was never used."""
+        """A new fill value, bound or weight that leaves every bit of the result was never used."""
         before = index_of(self._comparison.baseline.graph)
         gates = [
             now
             for was, now in self._pairing.nodes.items()
             if now in self._edited
-            and self._visibility.may_ignore_constants(now)
+            and (self._visibility.may_ignore_constants(now) or self._is_reweighted_alone(was, now))
             and _has_other_numbers(before, self._index, was, now)
             and now.writes[0] in self._layers
         ]
@@ -114,6 +115,22 @@ class HiddenEdits:
                     "that has changed. Give samples that do."
                 )
         return ""
+
+    def _is_reweighted_alone(self, was: Node, now: Node) -> bool:
+        """Say whether a layer has the same place, settings and input, which nothing has scaled."""
+        old = self._comparison.baseline.graph
+        return (
+            now.op in WEIGHTED
+            and now not in self._after_edits
+            and self._layers.get(now.writes[0]) is was.writes[0]
+            and self._pairing.tensors.get(was.reads[0]) is now.reads[0]
+            and settings(old, was) == settings(self._graph, now)
+            and not any(edge.node is now for edge in self._edges)
+        )
+
+    @functools.cached_property
+    def _after_edits(self) -> set[Node]:
+        return set(downstream(self._index, [t for node in self._edited for t in node.writes]))
 
     def _faded_on_noise(self) -> str:
         """A trained model may damp on made-up inputs what it passes on for real ones."""
@@ -137,7 +154,7 @@ class HiddenEdits:
         return drift.verdict != "drifted" and not is_unfilled(self._graph, tensor, drift)
 
     def _reason(self, node: Node, drifts: list[TensorDrift]) -> str:
-        if drifts and not any(drift.elements for drift in drifts):
+        if drifts and not any(drift.elements or drift.mismatch for drift in drifts):
             found = f"The result of {node.label} is empty in every sample."
         elif drifts and not self._lively:
             found = (

@@ -4,7 +4,7 @@ Two files may spell one activation in different ways, and a diff pairs their Cli
 values of such a pair would blame a correct layer.
 """
 
-from surgery.editing.pairing import Pairing, aligned_inputs, is_same_node
+from surgery.editing.pairing import Pairing, aligned_inputs, is_same_node, settings
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import Index, index_of
 from surgery.graph.schemas import WEIGHTED, Q
@@ -57,14 +57,19 @@ class _Certainty:
         return any(w.digest == digest for w in map(self._new.constant, node.reads) if w)
 
     def _may_be_folded(self, was: Node, now: Node) -> bool:
-        """Say whether only one side scales or shifts the result, as a BatchNormalization does."""
+        """Say whether a node that only one side has may finish the layer's work.
+
+        A BatchNormalization scales and shifts, and a pool may stand in for a stride.
+        """
+        old, new = self._pairing.graphs
+        has_other_settings = settings(old, was) != settings(new, now)
         for index, node, paired in (
             (self._old, was, self._pairing.nodes.keys()),
             (self._new, now, self._pairing.taken),
         ):
             readers = (n for tensor in node.writes for n in index.readers.get(tensor, ()))
             alone = (n for n in readers if n not in paired and n.op != Q)
-            if any(not index.fixed.isdisjoint(reader.reads) for reader in alone):
+            if any(has_other_settings or not index.fixed.isdisjoint(n.reads) for n in alone):
                 return True
         return False
 

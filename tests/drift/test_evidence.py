@@ -272,3 +272,19 @@ def test_shape_arithmetic_that_no_data_can_wake_is_no_hidden_edit():
         h = Neg(x) y = Where(fine, h, x) }}"""
     old, new = load(text.format("p = Abs(places)")), load(text.format("p = Identity(places)"))
     assert new.drift(against=old).verdict == "identical"
+
+
+def test_a_weight_must_meet_a_value():
+    model = load("g (float[1,8] x) => (float[1,8] y) { y = MatMul(x, w) }", {"w": (8, 8)})
+    edited, x = model.set_weights({"w": lambda w: w * (np.arange(8) != 3)[:, None]}), noise(4, 8)
+    assert edited.drift(x).verdict == "drifted"
+    assert "no sample meets" in edited.drift(x * (np.arange(8) != 3)).cause
+
+
+def test_a_stride_that_a_pool_takes_over_is_not_blamed_between_files():
+    text = (
+        "g (float[1,2,8,8] x) => (float[1,2,4,4] y) { c = Conv<strides=[2,2]>(x, w) y = Tanh(c) }"
+    )
+    model = load(text, {"w": (2, 2, 1, 1)})
+    drift = as_file(model.apply("conv-stride-as-pool")).drift(against=model)
+    assert (drift.passed, drift.first_divergence) == (True, None)
