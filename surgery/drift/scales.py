@@ -67,6 +67,10 @@ class Channels(NamedTuple):
 
     @staticmethod
     def of(before: Array, error: Array, axis: int) -> "Channels":
+        if before.size == before.shape[axis]:  # As for logits: there is nothing to reduce.
+            old, change = before.ravel(), error.ravel()
+            sums = np.array([old * old, change * change, old * change], np.float64)
+            return Channels(np.abs(change), np.abs(old), (old != 0).astype(int), sums)
         shape = (math.prod(before.shape[:axis]), before.shape[axis], -1)
         old, change = before.reshape(shape), error.reshape(shape)
         factors = (old, old), (change, change), (old, change)

@@ -19,6 +19,7 @@ _PICKERS = {"Gather", "GatherElements", "GatherND", "Slice", "Split"}
 _CLAMPS = {"Clip", "Relu", "ThresholdedRelu"}
 # A trained model has none of these behind an activation that is always off.
 _LAYERS = {*WEIGHTED, "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", Q}
+_MOST_STEPS_TO_A_LAYER = 3
 _KEEP_ZEROS = {*RELABELLING, "Cast", "Expand", "Transpose", "Tile", "Sub", "Gather", "Slice"}
 
 
@@ -78,9 +79,13 @@ class Visibility:
         chosen_by_data = picker.op != "Slice" and not self._index.fixed.issuperset(picker.reads[1:])
         return chosen_by_data or (source is not None and source.op == "Concat")
 
-    def _feeds_a_layer(self, node: Node) -> bool:
-        readers = (n for tensor in node.writes for n in self._index.readers.get(tensor, ()))
-        return any(reader.op in _LAYERS for reader in readers)
+    def _feeds_a_layer(self, node: Node, steps: int = _MOST_STEPS_TO_A_LAYER) -> bool:
+        """Nodes in between do not count if they join it with nothing else."""
+        readers = [n for tensor in node.writes for n in self._index.readers.get(tensor, ())]
+        if any(reader.op in _LAYERS for reader in readers):
+            return True
+        alone = (n for n in readers if len(set(n.reads) - self._index.fixed) == 1)
+        return steps > 0 and any(self._feeds_a_layer(reader, steps - 1) for reader in alone)
 
     def _is_switch(self, factor: Tensor) -> bool:
         """Say whether a factor may be all zeros: a mask, a flag that is fed, or such a constant."""
