@@ -120,6 +120,8 @@ class Drift(Report):
     @property
     def layers(self) -> Layers:
         """Every inner tensor. Measured on first use, by running the samples again."""
+        if resized := self._drift_at_other_sizes:
+            return resized.layers
         if self._layers is None:
             self._layers = Layers(measure_layers(self._comparison()))
         return self._layers
@@ -127,16 +129,18 @@ class Drift(Report):
     @property
     def first_divergence(self) -> NodeView | None:
         """The first node whose result is beyond rounding, if any is."""
-        return self._divergence_at_other_sizes() or _first_drifted(self.layers)
+        return _first_drifted(self.layers)
 
-    def _divergence_at_other_sizes(self) -> NodeView | None:
+    @property
+    def _drift_at_other_sizes(self) -> "Drift | None":
+        """Where only other sizes drift, the layers must be looked at there."""
         failure = self.failure_at_other_sizes
-        return failure.drift.worst_divergence() if failure and failure.drift.repeat else None
+        return failure.drift if failure and failure.drift.repeat else None
 
     def worst_divergence(self) -> NodeView | None:
         """As `first_divergence`, but in the worst sample alone, which is quicker and smaller."""
-        if node := self._divergence_at_other_sizes():
-            return node
+        if resized := self._drift_at_other_sizes:
+            return resized.worst_divergence()
         whole = self._comparison()
         worst = max(self.outputs.values(), key=lambda output: output.max_rel, default=None)
         at, samples = worst.worst_sample or 0 if worst else 0, whole.sampled.samples
@@ -182,7 +186,7 @@ class Drift(Report):
 
     def histogram(self, tensor: str) -> Histogram:
         """Count the values of one of the `layers`, before and after."""
-        return measure_histogram(self._comparison(), tensor)
+        return measure_histogram((self._drift_at_other_sizes or self)._comparison(), tensor)
 
     def _comparison(self) -> Comparison:
         if self.repeat is None:

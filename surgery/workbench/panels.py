@@ -42,6 +42,9 @@ def verdict_badge(drift: Drift) -> Markup:
 def drift_figures(drift: Drift | None, is_edited: bool) -> Markup:
     if drift is None:
         return tag("span.faint", "checking…")
+    if failure := drift.failure_at_other_sizes:  # The samples' own figures would look perfect.
+        shapes = tag("span.faint", f" with {failure.shapes}")
+        return tag("span", verdict_badge(drift), tag("span.whole", " only at other sizes"), shapes)
     score: list[object] = []
     if drift.accuracy:
         change = f"{drift.accuracy.before:.1%} → " * is_edited + f"{drift.accuracy.after:.1%}"

@@ -191,6 +191,7 @@ def test_a_free_batch_is_run_with_more_than_one_row(samples):
     assert (drift.verdict, drift.with_tolerance(0.01).verdict) == ("drifted", "drifted")
     assert "not with x [2,10]" in drift.cause
     assert drift.first_divergence.op == drift.worst_divergence().op == "ReduceMean"
+    assert drift.layers["a"].verdict == "drifted"
 
 
 @pytest.mark.parametrize("samples", [None, noise(2, 2, 32, 32)])

@@ -9,6 +9,7 @@ from support.models import load, names, ops, replayed
 import surgery
 from surgery.views.dot import to_dot
 from surgery.workbench import graph_view
+from surgery.workbench.panels import drift_figures
 
 
 def do(bench, action, **details):
@@ -229,3 +230,10 @@ def test_a_precision_that_cannot_be_reached_ends_the_check_and_says_why(tiny):
     bench.wait()
     assert "real samples" in status(bench)
     assert "inconclusive" in bench._part_summary
+
+
+def test_drift_at_other_sizes_is_not_shown_beside_an_error_of_0():
+    text = "g (float[N,4] x) => (float[N,4] y) { a = ReduceMean<axes=[1]>(x) y = Sub(x, a) }"
+    shown = drift_figures(load(text).find("ReduceMean").set(axes=[0, 1]).drift(), is_edited=True)
+    assert ("only at other sizes" in shown, "x [2,4]" in shown) == (True, True)
+    assert " error " not in shown
