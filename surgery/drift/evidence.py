@@ -11,7 +11,13 @@ from surgery.drift.parts import Part
 from surgery.drift.running import Comparison
 from surgery.editing.counterparts import same_meaning
 from surgery.editing.draft import Draft, constant_node
-from surgery.editing.pairing import Pairing, edited_nodes, nodes_with_other_results, rewirings
+from surgery.editing.pairing import (
+    Pairing,
+    Rewiring,
+    edited_nodes,
+    nodes_with_other_results,
+    rewirings,
+)
 from surgery.editing.rebuilding import Rebuilder
 from surgery.errors import RunError
 from surgery.graph.index import RANDOM, Index, index_of
@@ -35,34 +41,41 @@ class Witness(NamedTuple):
 def doubt(comparison: Comparison, witnesses: Sequence[Witness]) -> str:
     """Say why outputs that agree prove nothing about the edit, if so."""
     pairing = Pairing(comparison.baseline, comparison.edited)
-    altered, edges = dict.fromkeys(edited_nodes(pairing)), rewirings(pairing)
-    before, index = map(index_of, pairing.graphs)
-    if pairing.related:  # A new node may have been paired with an old one that it looks like.
-        altered |= {node: None for key, node in index.nodes.items() if key not in before.nodes}
-    altered |= dict.fromkeys(_moved_nodes(pairing))
+    altered, edges = _altered_nodes(pairing), rewirings(pairing)
     changed = [*altered, *(edge.node for edge in edges), *nodes_with_other_results(pairing)]
     if scope := _unvisited_scope(comparison, pairing, changed):
         return f"No sample enters {scope}, where the edit is. Give samples that do."
-    tops = {top for node in changed for top in index.top_level(node)}
+
+    index = index_of(comparison.edited.graph)
+    outermost = {top for node in changed for top in index.top_level(node)}
     settled = _settled_by_sizes(index)
-    altered |= dict.fromkeys(readers := _first_readers_of_data(index, tops, settled))
-    edited = {node for node in tops | readers if not settled.issuperset(node.writes)}
+    readers = _first_readers_of_data(index, outermost, settled)
+    edited = {node for node in outermost | readers if not settled.issuperset(node.writes)}
     edited.intersection_update(upstream(index, [witness.output for witness in witnesses]))
     if not edited:
         return ""
     if all(witness.is_empty for witness in witnesses):
         return "Every output is empty on these samples. Give samples to which the model responds."
-    bypasses = [
-        edge
-        for edge in edges
-        if edge.node in edited
-        and edge.node not in altered
-        and before.defined_in.get(edge.old) is before.main
-        and index.producer.get(edge.new) not in altered
-    ]
+
+    others = {*altered, *readers}
+    bypasses = [edge for edge in edges if edge.node in edited and _is_bypass(pairing, edge, others)]
     lively = _lively_tensors(pairing, witnesses)
     moved = any(witness.has_drifted for witness in witnesses)
     return HiddenEdits(comparison, pairing, edited, bypasses, lively, moved).doubt()
+
+
+def _altered_nodes(pairing: Pairing) -> list[Node]:
+    """Return the nodes that are new or have other settings, whatever they were paired with."""
+    before, after = map(index_of, pairing.graphs)
+    new = [node for key, node in after.nodes.items() if pairing.related and key not in before.nodes]
+    return list(dict.fromkeys([*edited_nodes(pairing), *new, *_moved_nodes(pairing)]))
+
+
+def _is_bypass(pairing: Pairing, edge: Rewiring, altered: set[Node]) -> bool:
+    """Say whether an edge of the main graph now joins two nodes that are as they were."""
+    before, after = map(index_of, pairing.graphs)
+    ends = edge.node, after.producer.get(edge.new)
+    return before.defined_in.get(edge.old) is before.main and altered.isdisjoint(ends)
 
 
 def _moved_nodes(pairing: Pairing) -> Iterator[Node]:

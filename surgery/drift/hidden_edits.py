@@ -18,7 +18,7 @@ from surgery.editing.draft import Draft
 from surgery.editing.pairing import Pairing, Rewiring, aligned_inputs, settings
 from surgery.editing.rebuilding import Rebuilder
 from surgery.editing.sites import Site
-from surgery.errors import EditError, RunError
+from surgery.errors import EditError, LimitError, RunError
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import Index, index_of
 from surgery.graph.lineage import Version
@@ -215,8 +215,8 @@ class HiddenEdits:
         trial = Comparison(given.edited, spoilt, given.sampled, budget=given.budget)
         try:
             return any(trial.each_run([(tensor, tensor) for tensor in witnesses], moves))
-        except RunError:  # The spoilt value was used, and broke something.
-            return True
+        except RunError as error:  # The spoilt value broke something, so it was used.
+            return not isinstance(error, LimitError)
 
     def _spoilt_at(self, place: Node | Rewiring) -> Version | None:
         draft = Draft(self._graph)

@@ -13,7 +13,7 @@ from surgery.drift.report import Drift
 from surgery.editing.baked_sizes import baked_size
 from surgery.editing.resizing import fix_shapes
 from surgery.errors import EditError, LimitError, RunError, SampleError
-from surgery.graph.analysis import Analysis
+from surgery.graph.analysis import Analysis, analysis_of
 from surgery.graph.index import index_of
 from surgery.graph.lineage import Version
 from surgery.graph.structure import Graph, Info, Node, Port
@@ -43,6 +43,12 @@ def check_new_shapes(
             rows_only = _at(trial, rebatched)
             _require_same_rows(parent, rows_only, means_batch or is_repaired)
             reference = rows_only
+        elif is_repaired and can_run(parent, None):
+            node = edited.change.rewrites[0].old[0]
+            _refuse(
+                f"{node.label} holds the old batch size, and a repair cannot be checked where the "
+                "inputs share no first axis."
+            )
         if reference is not trial:
             _require_no_baked_size(reference.graph, trial.graph)
             _require_sound_run(parent, trial, sampled)
@@ -171,18 +177,14 @@ def _require_sound_run(parent: Version, trial: Version, sampled: Sampled | None)
 def _require_promised_sizes(old: Graph, new: Graph, shapes: list[Shape | None]) -> None:
     """A file may call the batch free, and yet have been traced with one row."""
     given, now = _shapes(old), _shapes(new)
-    sizes = {
-        dim: now[name][0]
-        for name, (dim, *_) in ((name, shape) for name, shape in given.items() if shape)
-        if isinstance(dim, str) and isinstance(now[name][0], int)
-    }
+    batches = {shape[0]: now[name][0] for name, shape in given.items() if shape}
     for (tensor, info), shape in zip(old.main.outputs, shapes, strict=True):
-        first = (info.type.shape or (None,))[0]
-        rows = sizes.get(first) if isinstance(first, str) else None
-        if isinstance(rows, int) and shape and isinstance(shape[0], int) and shape[0] < rows:
-            single = {
-                name: (1, *own[1:]) if own[:1] == (first,) else own for name, own in given.items()
-            }
+        batch = (info.type.shape or (None,))[0]
+        rows = batches.get(batch) if isinstance(batch, str) else None
+        # Exporters also give the batch's name to sizes that depend on the data.
+        has_one_row = (analysis_of(new).type(tensor).shape or ())[:1] == (1,)
+        if isinstance(rows, int) and rows > 1 and has_one_row and shape and shape[0] == 1:
+            single = {n: (1, *own[1:]) if own[:1] == (batch,) else own for n, own in given.items()}
             with contextlib.suppress(EditError):
                 old = fix_shapes(old, single).graph
             _require_no_baked_size(old, new)

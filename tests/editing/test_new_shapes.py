@@ -116,3 +116,17 @@ def test_a_size_at_which_the_model_cannot_run_is_refused():
     assert run(model.fix_shapes(N=21), x=np.ones((1, 21), "f4")).shape == (1, 1)
     with pytest.raises(surgery.EditError, match="'culprit'"):
         model.fix_shapes(N=8)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_detections_that_borrow_the_batchs_name_are_no_lost_rows(batch):
+    model = load("""g (float[N,4] x) => (float[N] y) <float far = {99}, int64[1] flat = {-1}> {
+        row = Reshape(x, flat) found = Greater(row, far) y = Compress(row, found) }""")
+    assert model.fix_shapes(N=batch).inputs[0].shape == (batch, 4)
+
+
+def test_a_repair_that_cannot_be_compared_is_refused():
+    model = load("""g (float[1,2,2] x, float[2,1,4] state) => (float[2,1,4] y) <int64[2] s = {1,4}>
+        { [culprit] r = Reshape(x, s) y = Add(r, state) }""")
+    with pytest.raises(surgery.EditError, match="'culprit' holds the old batch size"):
+        model.fix_shapes({"x": (3, 2, 2), "state": (2, 3, 4)})
