@@ -16,7 +16,7 @@ from typing import Any
 
 _LONGEST_DELAY_SECONDS = 20  # An endless run must not hang the fork too.
 # Libraries import these on first use. A child hangs on an import that was under way at the fork.
-_IMPORTED_LATE = ("multiprocessing.synchronize", "numpy.ma", "numpy.random")
+_IMPORTED_LATE = ("multiprocessing.synchronize", "numpy.ma", "numpy.random", "termios")
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _delays: weakref.WeakSet[Any] = weakref.WeakSet()  # One for each thread.
@@ -90,5 +90,5 @@ if hasattr(os, "register_at_fork"):
     )
 in_forked_child(_free_locks)
 for _name in _IMPORTED_LATE:
-    with contextlib.suppress(ImportError):  # Some systems have no semaphores.
+    with contextlib.suppress(ImportError):  # Some systems have no semaphores or termios.
         importlib.import_module(_name)
