@@ -95,8 +95,13 @@ SPLIT = """g (float[2,N] x) => (float[2,?] a, float[2,?] b, float[2,?] c)
 @pytest.mark.parametrize("opset", [10, 11, 13, 17])
 @pytest.mark.parametrize("length", [0, 4, 6, 7])
 def test_an_uneven_split_of_a_free_axis_stays_uneven(opset, length):
-    model = load(SPLIT, opset=18)
-    assert_same(model, model.to_opset(opset), x=(2, length))
+    # Older runtimes refuse the original where its last part is empty, so NumPy is the judge.
+    moved, x = load(SPLIT, opset=18).to_opset(opset), noise(2, length)
+    assert_valid(moved)
+    parts = plain_session(moved).run(None, {"x": x})
+    ends = -(-length // len(parts)) * np.arange(1, len(parts))
+    for got, want in zip(parts, np.split(x, ends, axis=1), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
 def test_a_split_of_a_free_axis_is_refused_where_it_cannot_be_written():
