@@ -85,15 +85,11 @@ def _moved_nodes(pairing: Pairing) -> Iterator[Node]:
         homes = before.home(was), after.home(now)
         old, new = before.owner.get(homes[0].id), after.owner.get(homes[1].id)
         if isinstance(old, Node) and isinstance(new, Node):
-            roles = {_role(old, homes[0]), _role(new, homes[1])}
+            roles = {old.role_of(homes[0]), new.role_of(homes[1])}
             if pairing.nodes.get(old) is not new or len(roles) > 1:
                 yield now
         elif isinstance(old, Node) or isinstance(new, Node):
             yield now
-
-
-def _role(holder: Node, body: Body) -> str:
-    return next(attribute.name for attribute in holder.attributes if body in attribute.bodies)
 
 
 def _settled_by_sizes(index: Index) -> set[Tensor]:

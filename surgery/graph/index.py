@@ -77,7 +77,7 @@ class Index:
         if isinstance(owner, Function):
             domain, name, overload = owner.key
             return f"{domain}.{name}" + (f":{overload}" if overload else "")
-        role = next(attribute.name for attribute in owner.attributes if body in attribute.bodies)
+        role = owner.role_of(body)
         return "/".join(filter(None, [self.scope(self.home(owner)), owner.name or owner.op, role]))
 
     def top_level(self, node: Node) -> list[Node]:

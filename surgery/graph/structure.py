@@ -192,6 +192,10 @@ class Node:
     def writes(self) -> list[Tensor]:
         return [tensor for tensor in self.outputs if tensor]
 
+    def role_of(self, body: "Body") -> str:
+        """Return the name of the attribute that holds a nested graph, such as "then_branch"."""
+        return next(attribute.name for attribute in self.attributes if body in attribute.bodies)
+
     def get(self, name: str, default: Any = None) -> Any:
         """Return the value of an attribute."""
         for attribute in self.attributes:

@@ -14,6 +14,7 @@ from surgery.editing.committing import Edited
 from surgery.errors import EditError
 from surgery.graph.analysis import analysis_of
 from surgery.graph.index import index_of
+from surgery.graph.schemas import WEIGHTED
 from surgery.graph.structure import Graph, Node, Tensor
 from surgery.graph.types import Array
 from surgery.repair.precision.calibrating import is_bounded
@@ -24,7 +25,6 @@ from surgery.targets.scheme import Scheme
 from surgery.targets.target import Target
 
 _NEVER = {"Cast", "Constant", "ConstantOfShape", "If", "Loop", "Scan", "Shape", "Size"}
-_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
 class Quantizer:
@@ -133,8 +133,8 @@ class Quantizer:
                 found[tensor] = self._entries(np.array([max(-low, high)]), bits, is_signed)
         for node in graph.main.nodes:
             bits = 16 if node in higher else scheme.bits
-            for at, tensor in enumerate(node.reads[: 2 if node.op in _WEIGHTED else None]):
-                weight, is_kernel = index.constant(tensor), node.op in _WEIGHTED and at == 1
+            for at, tensor in enumerate(node.reads[: 2 if node.op in WEIGHTED else None]):
+                weight, is_kernel = index.constant(tensor), node.op in WEIGHTED and at == 1
                 if (
                     weight
                     and weight.type.dtype == FULL
